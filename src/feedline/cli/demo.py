@@ -1,0 +1,48 @@
+"""`feedline demo`: the main job from end to end, on the user's images or on some that it draws."""
+
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import feedline as fl
+from feedline import vision
+from feedline.cli.pictures import contact_sheet, draw_dataset
+
+MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+BATCH = 64
+SHOWN = 32
+
+
+def run_demo(folder: Path | None, sheet: Path, most: int, seconds: float, workers: int | None) -> Iterator[str]:
+    """Yields what to tell the user as it goes."""
+    with tempfile.TemporaryDirectory(prefix="feedline-demo-") as scratch:
+        if folder is None:
+            draw_dataset(folder := Path(scratch, "images"))
+        source = fl.open(folder)
+        if len(source) > most:
+            yield f"Using {most:,} of the {len(source):,} images, chosen at random"
+            source = source.shuffle(reshuffle=False).take(most)
+        yield f"Converting {len(source):,} images. The first run ever also compiles the kernels."
+        shards = fl.convert(source, Path(scratch, "shards"), workers=workers)
+
+        crop = [vision.Decode(), vision.RandomResizedCrop(224), vision.RandomHorizontalFlip()]
+        finish = [vision.ToTensor(), vision.Normalize(MEAN, STD)]
+        pipeline = shards.shuffle().shard(0, 1).repeat().map(crop + finish, on="image").batch(BATCH)
+        with pipeline.loader(workers=workers) as loader:
+            batches = iter(loader)
+            first = next(batches)
+            count, started = 0, time.perf_counter()
+            while not count or time.perf_counter() - started < seconds:
+                count += len(next(batches)["image"])
+            rate = count / (time.perf_counter() - started)
+        yield f"{rate:,.0f} images/s on {loader.workers} worker(s): decode, random crop to 224, flip, normalise"
+
+    pixels = np.rint(255 * (first["image"][:SHOWN].transpose(0, 2, 3, 1) * STD + MEAN)).astype(np.uint8)
+    labels: list[Any] = first["label"][:SHOWN].tolist() if "label" in first else [""] * SHOWN
+    names = dict(enumerate(shards.classes or ()))
+    contact_sheet(pixels, [str(names.get(label, label)) for label in labels]).save(sheet)
+    yield f"Saved {SHOWN} augmented samples to {sheet}"

@@ -1,0 +1,1 @@
+"""What every room shares: columns, errors, keyed random numbers and the two protocols."""

@@ -1,0 +1,135 @@
+"""The forms that a column of rows takes on its way through a pipeline.
+
+An ndarray holds rows of one shape, a Ragged rows that vary, and Blobs hold bytes. A list holds text, or
+whatever Python code returned, whose form is settled when it is batched.
+"""
+
+from __future__ import annotations
+
+import copy
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain, pairwise
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from feedline.core.errors import DataError, RowError, quoted
+from feedline.core.ragged import Array, Ragged, offsets_of
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Blobs:
+    """Byte strings in one buffer. JPEGs from shards bring their crop indexes, empty where there is none."""
+
+    data: Ragged
+    crop_index: Ragged | None = None
+
+    @staticmethod
+    def from_rows(rows: Sequence[bytes]) -> Blobs:
+        joined = np.frombuffer(bytearray().join(rows), np.uint8)
+        return Blobs(Ragged(joined, offsets_of([len(row) for row in rows])))
+
+    def __len__(self) -> int:
+        return len(self.data)
+
+    def __iter__(self) -> Iterator[bytes]:
+        buffer = memoryview(self.data.values)
+        return (bytes(buffer[start:stop]) for start, stop in pairwise(self.data.offsets.tolist()))
+
+    def __getitem__(self, rows: slice) -> Blobs:
+        return Blobs(self.data[rows], None if self.crop_index is None else self.crop_index[rows])
+
+    @property
+    def nbytes(self) -> int:
+        return self.data.nbytes
+
+    def take(self, indices: Array) -> Blobs:
+        index = None if self.crop_index is None else self.crop_index.take(indices)
+        return Blobs(self.data.take(indices), index)
+
+    def crop_index_or_blanks(self) -> Ragged:
+        if self.crop_index is not None:
+            return self.crop_index
+        return Ragged(np.empty(0, np.uint8), np.zeros(len(self) + 1, np.int64))
+
+
+Column: TypeAlias = Array | Ragged | Blobs | list[Any]
+Columns: TypeAlias = dict[str, Column]
+Sample: TypeAlias = dict[str, Any]
+
+_IMMUTABLE = (int, float, str, bytes, np.generic, type(None))
+
+
+def fresh(value: Any) -> Any:
+    """A copy of a value that a map might change in place, which would spoil later epochs."""
+    if isinstance(value, _IMMUTABLE):
+        return value
+    if isinstance(value, list) and all(isinstance(item, _IMMUTABLE) for item in value[:1]):
+        return list(value)
+    if isinstance(value, np.ndarray):
+        return value.copy()
+    try:
+        return copy.deepcopy(value)
+    except (TypeError, RuntimeError):  # a handle, or a tensor within a graph
+        return value
+
+
+def take(column: Column, indices: Array) -> Column:
+    """A copy of the rows at `indices`."""
+    if isinstance(column, list):
+        return [fresh(column[index]) for index in indices.tolist()]
+    if isinstance(column, np.ndarray):
+        # `take` is the faster, but first copies all of an array that is not contiguous.
+        return np.asarray(column.take(indices, axis=0) if column.flags.c_contiguous else column[indices])
+    return column.take(indices)
+
+
+def concatenate(parts: Sequence[Any]) -> Column:
+    if len(parts) == 1:
+        return parts[0]  # type: ignore[no-any-return]
+    if all(isinstance(part, np.ndarray) and part.shape[1:] == parts[0].shape[1:] for part in parts):
+        return np.concatenate(parts)
+    if all(isinstance(part, Ragged) and part.leaves.shape[1:] == parts[0].leaves.shape[1:] for part in parts):
+        return Ragged.concatenate(parts)
+    if all(isinstance(part, Blobs) for part in parts):
+        indexes = Ragged.concatenate([part.crop_index_or_blanks() for part in parts])
+        return Blobs(Ragged.concatenate([part.data for part in parts]), indexes)
+    return list(chain.from_iterable(parts))
+
+
+def size_in_bytes(value: Any) -> int:
+    """Roughly how much memory a column, or a value in one, keeps alive."""
+    if isinstance(value, dict):
+        return sum(map(size_in_bytes, value.values()))
+    if isinstance(value, list | tuple) and value:
+        some = value[:: len(value) // 16 + 1]
+        return sum(map(size_in_bytes, some)) * len(value) // len(some)
+    return int(getattr(value, "nbytes", 0)) or sys.getsizeof(value)
+
+
+def row_count(columns: Mapping[str, Column]) -> int:
+    return len(next(iter(columns.values()), ()))
+
+
+def to_samples(columns: Mapping[str, Column]) -> list[Sample]:
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
+def from_samples(samples: Sequence[Mapping[str, Any]], columns: Sequence[str] | None = None) -> Columns:
+    """Lists of the values of `columns`, or of every column."""
+    if columns is None:
+        columns = list(samples[0]) if samples else []
+        if any(len(sample) != len(columns) for sample in samples):
+            columns = list({name: None for sample in samples for name in sample})
+    try:
+        return {name: [sample[name] for sample in samples] for name in columns}
+    except KeyError as error:
+        (name,) = error.args
+        row = next(row for row, sample in enumerate(samples) if name not in sample)
+        raise RowError(row, missing_column(name, samples[row])) from None
+
+
+def missing_column(name: str, present: Iterable[str]) -> DataError:
+    return DataError(f"it has no column {name!r}, only {quoted(present)}")

@@ -1,0 +1,73 @@
+"""Feedline's errors, and the argument checks that raise them."""
+
+from collections.abc import Callable, Collection, Iterable
+from numbers import Integral
+from typing import TypeVar
+
+Result = TypeVar("Result")
+
+
+class FeedlineError(Exception):
+    """Base of every error that Feedline raises."""
+
+
+class UsageError(FeedlineError, ValueError):
+    """The pipeline is put together wrongly. The message gives the fix."""
+
+
+class DataError(FeedlineError):
+    """A file or record is damaged or unreadable. The message names it and the cause."""
+
+
+class WorkerError(FeedlineError):
+    """A worker process died, or could not be given its work."""
+
+
+class UnknownLengthError(FeedlineError, TypeError):
+    """`len` of a stream or an endless dataset. It is a TypeError because `list()` expects one."""
+
+
+class OutOfRangeError(FeedlineError, IndexError):
+    """An index past the end of a dataset."""
+
+
+class RowError(Exception):
+    """Carries `error` out of code that knows the row of a chunk but not the record. Users never see it."""
+
+    def __init__(self, row: int, error: Exception) -> None:
+        super().__init__(row, error)
+        self.row = row
+        self.error = error
+
+
+def each_row(count: int, function: Callable[[int], Result]) -> list[Result]:
+    """`function` of each row number, with any error but our own UsageError blamed on its row."""
+    results: list[Result] = []
+    try:
+        for row in range(count):
+            results.append(function(row))
+    except UsageError:
+        raise
+    except Exception as error:
+        raise RowError(len(results), error.error if isinstance(error, RowError) else error) from None
+    return results
+
+
+def check_count(name: str, value: object, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise UsageError(f"{name} must be a whole number of at least {least}, not {value!r}")
+    return int(value)
+
+
+def check_choice(name: str, value: object, choices: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise UsageError(f"unknown {name} {value!r}: choose from {quoted(choices)}")
+
+
+def check_columns(wanted: Iterable[str], present: Collection[str]) -> None:
+    for name in wanted:
+        check_choice("column", name, present)
+
+
+def quoted(names: Iterable[object]) -> str:
+    return ", ".join(map(repr, names))

@@ -1,0 +1,175 @@
+"""What a column holds, how that is inferred from Python values, and how values are packed to match."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+from itertools import chain
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from feedline.core.columns import Blobs, Column
+from feedline.core.errors import RowError, UsageError
+from feedline.core.ragged import Array, Ragged, offsets_of
+
+NUMERIC_KINDS = "biufc"
+SCALAR_TYPES = (int, float, str, bytes, np.generic)
+_LISTED = ("text", "bytes", "object")
+
+
+@dataclass(frozen=True)
+class Field:
+    """One row of a column.
+
+    `dtype` is a NumPy type's name, "text", "bytes" or "object". None in `shape` is an axis whose length
+    varies by row. `nested` rows are lists of lists, whose inner lengths vary within a row too.
+    """
+
+    dtype: str
+    shape: tuple[int | None, ...] = ()
+    nested: bool = False
+
+    def __post_init__(self) -> None:
+        if self.dtype not in _LISTED:
+            try:
+                object.__setattr__(self, "dtype", np.dtype(self.dtype).name)
+            except TypeError:
+                raise UsageError(f"{self.dtype!r} is not a NumPy type, 'text', 'bytes' or 'object'") from None
+        # A Ragged flattens the leading axes up to the last that varies, so they all count as varying.
+        varying = self.varying_axes
+        object.__setattr__(self, "shape", (None,) * varying + tuple(self.shape[varying:]))
+
+    def __str__(self) -> str:
+        axes = ", ".join("?" if size is None else str(size) for size in self.shape)
+        return f"{self.dtype}[{axes}]" if axes else self.dtype
+
+    @property
+    def is_numeric(self) -> bool:
+        return self.dtype not in _LISTED
+
+    @property
+    def varying_axes(self) -> int:
+        return max((axis + 1 for axis, size in enumerate(self.shape) if size is None), default=0)
+
+
+Schema: TypeAlias = dict[str, Field]
+
+TEXT, BYTES, OBJECT = (Field(name) for name in _LISTED)
+# An empty Python list fits any column of variable length.
+_EMPTY_LIST = Field("object", (None,))
+
+
+def field_of(column: Column) -> Field:
+    """The narrowest field that fits every row of `column`."""
+    if isinstance(column, Blobs):
+        return BYTES
+    if isinstance(column, np.ndarray):
+        return Field(column.dtype.name, column.shape[1:])
+    if isinstance(column, Ragged):
+        inner = field_of(column.values)
+        varying = 1 if column.shapes is None else column.shapes.shape[1]
+        return Field(inner.dtype, (None,) * varying + inner.shape, isinstance(column.values, Ragged))
+    examples = {type(value): value for value in column}
+    if all(issubclass(kind, SCALAR_TYPES) for kind in examples):
+        column = list(examples.values())
+    return widest(map(_field_of_value, column))
+
+
+def widest(fields: Iterable[Field]) -> Field:
+    distinct = list(dict.fromkeys(fields))
+    return reduce(_widen, distinct) if distinct else OBJECT
+
+
+def _field_of_value(value: Any) -> Field:
+    if isinstance(value, str):
+        return TEXT
+    if isinstance(value, bytes | bytearray | memoryview):
+        return BYTES
+    if isinstance(value, Ragged):
+        inner = field_of(value)
+        return Field(inner.dtype, (None, *inner.shape), nested=True)
+    if isinstance(value, list | tuple):
+        if not value:
+            return _EMPTY_LIST
+        inner = field_of(list(value))
+        if inner == _EMPTY_LIST:
+            return inner
+        if not inner.is_numeric:
+            return OBJECT
+        return Field(inner.dtype, (len(value), *inner.shape), nested=inner.varying_axes > 0)
+    array = np.asarray(value)
+    return Field(array.dtype.name, array.shape) if array.dtype.kind in NUMERIC_KINDS else OBJECT
+
+
+def _widen(a: Field, b: Field) -> Field:
+    if _EMPTY_LIST in (a, b):
+        other = b if a == _EMPTY_LIST else a
+        return replace(other, shape=(None, *other.shape[1:])) if other.shape else OBJECT
+    if not (a.is_numeric and b.is_numeric) or len(a.shape) != len(b.shape):
+        return a if a == b else OBJECT
+    shape = tuple(m if m == n else None for m, n in zip(a.shape, b.shape, strict=True))
+    return Field(np.promote_types(a.dtype, b.dtype).name, shape, a.nested or b.nested)
+
+
+def conform(name: str, column: Column, field: Field) -> Column:
+    """`column` in the form that `field` calls for. No value is changed to make it fit."""
+    if not isinstance(column, list):
+        if field_of(column) == field:
+            return column
+        column = list(column)
+    if field.dtype == "object":
+        return column
+    try:
+        return _pack(column, field)
+    except (TypeError, ValueError):
+        for row, value in enumerate(column):
+            try:
+                _pack([value], field)
+            except (TypeError, ValueError):
+                raise RowError(row, _misfit(name, value, field)) from None
+        raise
+
+
+def _misfit(name: str, value: Any, field: Field) -> UsageError:
+    found = _field_of_value(value)
+    wider = _widen(found, field)
+    return UsageError(
+        f"column {name!r} holds {found} here, but {field} in the records that its form was inferred from. "
+        f"If both are right, declare it: .cast({{{name!r}: fl.Field({wider.dtype!r}, {wider.shape})}})"
+    )
+
+
+def _pack(values: Sequence[Any], field: Field) -> Column:
+    if not field.is_numeric:
+        if any(_field_of_value(value) != field for value in values):
+            raise TypeError(field)
+        return list(values)
+    varying = field.varying_axes
+    if field.nested:
+        inner = Field(field.dtype, field.shape[1:], nested=varying > 2)
+        return Ragged(_pack(list(chain.from_iterable(values)), inner), offsets_of(list(map(len, values))))
+    if not varying:
+        return _array(values, field.dtype, (len(values), *field.shape))
+    if not values:
+        flat = _array([], field.dtype, (0, *field.shape[varying:]))
+        return Ragged(flat, offsets_of([]), np.empty((0, varying), np.int64) if varying > 1 else None)
+    return Ragged.from_rows([_array(value, field.dtype, field.shape) for value in values], varying)
+
+
+def _array(value: Any, dtype: str, shape: tuple[int | None, ...]) -> Array:
+    array = np.asarray(value)
+    if array.shape == (0,) and shape and not shape[0]:
+        return np.empty((0, *(size or 0 for size in shape[1:])), dtype)
+    if array.dtype.kind not in NUMERIC_KINDS or array.ndim != len(shape):
+        raise TypeError(array.dtype)
+    if any(size is not None and size != found for size, found in zip(shape, array.shape, strict=True)):
+        raise ValueError(array.shape)
+    if array.dtype == dtype:
+        return array
+    with np.errstate(invalid="ignore"):
+        packed = array.astype(dtype)
+    if packed.dtype.kind not in "fc" and (packed != array).any():
+        raise ValueError(array.dtype)
+    return packed

@@ -1,0 +1,330 @@
+"""The Dataset: an immutable, lazy description of records and of what to do with them."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+
+from feedline.core.columns import Sample, to_samples
+from feedline.core.errors import (
+    OutOfRangeError,
+    RowError,
+    UsageError,
+    check_choice,
+    check_columns,
+    check_count,
+    quoted,
+)
+from feedline.core.lazy import lazy
+from feedline.core.random import digest
+from feedline.core.schema import Field, Schema
+from feedline.core.source import Draw, Picks, Stream
+from feedline.engine import rules
+from feedline.engine.maps import Function, map_stages
+from feedline.engine.nested import PASSES, RecipeSource, all_columns, passing_indices, with_verdicts
+from feedline.engine.pipeline import Pipeline
+from feedline.engine.recipe import Recipe
+from feedline.engine.scan import scan_samples, schedule_for
+from feedline.engine.stages import Cast, Names, Rename, Select, Stage, WithIndex
+from feedline.loader import Loader, steps_of
+from feedline.order.steps import (
+    FILLS,
+    LAST_POLICIES,
+    SHARD_MODES,
+    Batch,
+    BatchByLength,
+    Keep,
+    Repeat,
+    Shard,
+    Share,
+    Shuffle,
+    Slice,
+)
+from feedline.sources.arrays import Cached
+from feedline.sources.streams import Derived
+
+ColumnNames = str | Sequence[str]
+#: Keys the permutation that `split` cuts, apart from those of shuffles, which count from 0.
+SPLIT = -1
+
+
+class Dataset:
+    """Every method returns a new dataset. Start from `open`, `from_arrays`, `from_items` or `from_generator`."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        self.recipe = recipe
+        self._names = recipe.names  # which also checks that every stage fits its columns
+
+    def __len__(self) -> int:
+        """The records that this rank reads in an epoch, or the batches once batched."""
+        return steps_of(schedule_for(self._pipeline, 0), 0)
+
+    def __bool__(self) -> bool:
+        return True  # or `if dataset` would run filters, and fail on streams
+
+    def __getitem__(self, index: int) -> Sample:
+        records, length = self._indexed, self._indexed.length
+        if not -length <= operator.index(index) < length:
+            raise OutOfRangeError(f"index {index} is out of range for {length} records")
+        picks = Picks.of([operator.index(index) % length])
+        try:
+            return to_samples(records.read(picks, None))[0]
+        except RowError as failure:
+            raise Pipeline(Recipe(records)).blame(failure, picks) from failure.error.__cause__
+
+    def __iter__(self) -> Iterator[Sample]:
+        """The next epoch of a default loader."""
+        return iter(self._loader)
+
+    def __repr__(self) -> str:
+        return f"<Dataset of {'columns not yet known' if self._names is None else quoted(self._names)}>"
+
+    def __reduce__(self) -> tuple[type[Dataset], tuple[Recipe]]:
+        return Dataset, (self.recipe,)
+
+    @property
+    def schema(self) -> Schema:
+        """The form of each column in one record, before any batching."""
+        return Pipeline(self.recipe.unbatched()).sample_schema()
+
+    @property
+    def classes(self) -> list[str] | None:
+        """The name of each label, where the source knows them."""
+        return None if self.recipe.source.classes is None else list(self.recipe.source.classes)
+
+    # Columns
+
+    def select(self, *columns: ColumnNames) -> Dataset:
+        """Keep these columns, in this order. What only the others need is never read or computed."""
+        return self._then(Select(as_names([name for group in columns for name in as_names(group)])))
+
+    def rename(self, names: Mapping[str, str] | str | None = None, new: str = "", /, **more: str) -> Dataset:
+        """`rename({"old": "new"})`, `rename("old", "new")` or `rename(old="new")`."""
+        new_names = ({names: new} if isinstance(names, str) else dict(names or {})) | more
+        as_names(list(new_names.values()))
+        return self._then(Rename(new_names))
+
+    def cast(self, types: Mapping[str, Any] | ColumnNames = (), dtype: Any = None, /, **more: Any) -> Dataset:
+        """`cast({"x": "int32"})`, `cast(["x", "y"], "int32")` or `cast(x="int32")`.
+
+        A cast that would change an integer's value raises. A `Field` in place of a type declares the shape too.
+        """
+        targets = dict(types) if isinstance(types, Mapping) else dict.fromkeys(as_names(types) if types else (), dtype)
+        return self._then(Cast({name: _cast_target(target) for name, target in (targets | more).items()}))
+
+    def with_index(self, name: str = "index") -> Dataset:
+        """Add each record's index in this dataset, which later shuffles and subsets keep."""
+        rules.check_no_batch_maps(self.recipe, "with_index")
+        stage = WithIndex(as_names(name)[0], len(self.recipe.selection))
+        return self._with(stages=(*self.recipe.stages, stage))
+
+    def map(self, fn: Any, on: ColumnNames | None = None, into: ColumnNames | None = None) -> Dataset:
+        """Apply a function, an op or a list of them to each sample, or to each batch after `batch`.
+
+        The `on` columns go in, and the results replace them or are added as `into`. Without `on`, a function
+        takes and returns a dict. One with an `rng` parameter is given its own `numpy.random.Generator`.
+        """
+        recipe, steps = self.recipe, list(fn) if isinstance(fn, list | tuple) else [fn]
+        place = sum(stage.places for stage in recipe.stages + recipe.batch_stages)
+        inputs, outputs = (None if names is None else as_names(names) for names in (on, into))
+        return self._then(*map_stages(steps, inputs, outputs, place, batched=recipe.order.batch is not None))
+
+    # Subsets
+
+    def take(self, n: int) -> Dataset:
+        return self._slice("take", 0, check_count("n", n, least=0))
+
+    def skip(self, n: int) -> Dataset:
+        return self._slice("skip", check_count("n", n, least=0), None)
+
+    def split(self, fractions: Sequence[float], seed: int = 0) -> list[Dataset]:
+        """Random subsets that never overlap, and are the same for every epoch, rank and loader seed."""
+        if (
+            np.ndim(fractions) != 1
+            or min(fractions, default=0) < 0
+            or not math.isclose(sum(fractions), 1, abs_tol=1e-6)
+        ):
+            raise UsageError(f"split takes fractions that add up to 1, such as [0.9, 0.1], not {fractions!r}")
+        rules.check_split(self.recipe)
+        shuffle = Shuffle(reshuffle=False, number=SPLIT, seed=check_count("seed", seed, least=0))
+        bounds = [0.0, *accumulate(float(fraction) for fraction in fractions[:-1]), 1.0]
+        return [self._with(selection=(*self.recipe.selection, shuffle, Share(*pair))) for pair in pairwise(bounds)]
+
+    def filter(self, fn: Callable[..., Any], on: ColumnNames | None = None) -> Dataset:
+        """Keep the records for which `fn` is true. It runs once, when the length is first needed."""
+        recipe = rules.for_filter(self.recipe, is_random=Function.of(fn).takes_rng)
+        judged = with_verdicts(recipe, fn, None if on is None else as_names(on))
+        names = judged.names  # checks `on`
+        if not isinstance(recipe.source, Stream):
+            return Dataset(replace(recipe, selection=(*recipe.selection, Keep(partial(passing_indices, judged)))))
+
+        def passing(draw: Draw) -> Iterator[Sample]:
+            return (sample for sample in scan_samples(judged, draw) if sample.pop(PASSES))
+
+        stream = Derived(passing, self._names, None, digest("filter", self._pipeline.fingerprint, names))
+        return Dataset(Recipe(stream))
+
+    def cache(self) -> Dataset:
+        """Keep every record in memory, as the maps so far leave it. A cached stream has random access."""
+        recipe = rules.for_cache(self.recipe)
+        cached = Cached(partial(all_columns, recipe), recipe.sample_names, recipe.source)
+        return Dataset(Recipe(cached, order=recipe.order, pad=recipe.pad))
+
+    # Order
+
+    def shuffle(self, buffer: int | None = None, locality: int | None = None, reshuffle: bool = True) -> Dataset:
+        """A permutation of all records, new each epoch unless `reshuffle` is off.
+
+        A stream is shuffled through a `buffer` of that many records. `locality=k` gives each rank whole
+        files, and keeps about k of them in play at a time.
+        """
+        number = sum(isinstance(move, Shuffle) for move in self.recipe.selection + self.recipe.order.moves)
+        shuffle = Shuffle(_optional("buffer", buffer), _optional("locality", locality), bool(reshuffle), number)
+        rules.check_shuffle(self.recipe, shuffle)
+        return self._with(order=self.recipe.order.then(shuffle))
+
+    def repeat(self, n: int | None = None) -> Dataset:
+        """`n` passes in each epoch, or passes without end. Each is shuffled and augmented anew."""
+        rules.check_finite(self.recipe, "repeat")
+        return self._with(order=self.recipe.order.then(Repeat(_optional("n", n))))
+
+    def shard(
+        self, rank: int | None = None, world: int | None = None, mode: str = "global", size: int | None = None
+    ) -> Dataset:
+        """This rank's share of each epoch. The launcher gives `rank` and `world` unless you do.
+
+        `mode` is "global", "stick" or "rotate". `size` makes each rank's epoch that many samples long.
+        """
+        check_choice("mode", mode, SHARD_MODES)
+        if rank is not None or world is not None:
+            rank, world = check_count("rank", rank, least=0), check_count("world", world)
+            if rank >= world:
+                raise UsageError(f"rank must be below world, but they are {rank} and {world}")
+        shard = Shard(rank, world, mode, _optional("size", size))
+        rules.check_shard(self.recipe, shard)
+        return self._with(order=replace(self.recipe.order, shard=shard))
+
+    def batch(
+        self,
+        size: int,
+        last: str = "partial",
+        fill: str | Mapping[str, Any] = "wrap",
+        pad: Mapping[str, Any] | None = None,
+    ) -> Dataset:
+        """Batches of `size`. All ranks take the same number of steps, whether `last` is "partial", "fill" or "drop".
+
+        `fill` is "wrap", "last" or a sample as the source gives them. Columns of varying length become
+        `Ragged`, or dense plus `<name>_length` if `pad` gives the value to pad them with.
+        """
+        if isinstance(fill, Mapping):
+            fill = dict(fill)
+        else:
+            check_choice("fill", fill, FILLS)
+        if fill != "wrap" and last != "fill":
+            raise UsageError('fill= has no effect without last="fill": add that')
+        batched = self._batched(Batch(check_count("size", size), last, fill), pad)
+        if isinstance(fill, dict):
+            check_columns(fill, self.recipe.source.names or fill)
+        return batched
+
+    def batch_by_length(
+        self,
+        column: str,
+        *,
+        max_tokens: int | None = None,
+        size: int | None = None,
+        boundaries: Sequence[int] | None = None,
+        pad: Mapping[str, Any] | None = None,
+        last: str = "partial",
+    ) -> Dataset:
+        """Batches of records with similar lengths in `column`, planned for all ranks and then dealt out.
+
+        A batch has at most `size` rows, and at most `max_tokens` once padded. With `boundaries`, a bucket
+        starts at each of those lengths and batches keep within one. Without, records are sorted by length.
+        """
+        if max_tokens is None and size is None:
+            raise UsageError("batch_by_length needs max_tokens=, size= or both")
+        edges = None if boundaries is None else tuple(sorted({check_count("boundary", b) for b in boundaries}))
+        check_columns([column], self._names or [column])
+        rules.check_by_length(self.recipe)
+        rule = BatchByLength(column, _optional("max_tokens", max_tokens), _optional("size", size), edges or None, last)
+        return self._batched(rule, pad)
+
+    def loader(
+        self,
+        workers: int | None = None,
+        seed: int = 0,
+        output: str = "numpy",
+        device: Any = None,
+        processes: bool = False,
+        on_error: str = "raise",
+        max_errors: int = 100,
+    ) -> Loader:
+        """Epochs of this dataset, which depend on `seed` but never on `workers` (0 runs inline).
+
+        `processes=True` runs Python functions outside the GIL. `on_error="replace"` puts another record in a
+        bad one's place, with `valid` false, up to `max_errors` times an epoch.
+        """
+        return Loader(self.recipe, workers, seed, output, device, processes, on_error, max_errors)
+
+    @lazy
+    def _pipeline(self) -> Pipeline:
+        return Pipeline(self.recipe)
+
+    @lazy
+    def _loader(self) -> Loader:
+        return self.loader()
+
+    @lazy
+    def _indexed(self) -> RecipeSource:
+        rules.check_indexing(self.recipe)
+        return RecipeSource(self.recipe)
+
+    def _with(self, **changes: Any) -> Dataset:
+        return Dataset(replace(self.recipe, **changes))
+
+    def _then(self, *stages: Stage) -> Dataset:
+        if self.recipe.order.batch is None:
+            return self._with(stages=self.recipe.stages + stages)
+        return self._with(batch_stages=self.recipe.batch_stages + stages)
+
+    def _slice(self, method: str, start: int, stop: int | None) -> Dataset:
+        recipe = rules.for_slice(self.recipe, method)
+        if recipe.order.is_plain:
+            return Dataset(replace(recipe, selection=(*recipe.selection, Slice(start, stop))))
+        return Dataset(replace(recipe, order=recipe.order.then(Slice(start, stop))))
+
+    def _batched(self, batch: Batch | BatchByLength, pad: Mapping[str, Any] | None) -> Dataset:
+        check_choice("last", batch.last, LAST_POLICIES)
+        rules.check_unbatched(self.recipe, "batch")
+        if not isinstance(pad, Mapping | None):
+            raise UsageError(f'pad takes a value for each column, such as {{"tokens": 0}}, not {pad!r}')
+        return self._with(order=replace(self.recipe.order, batch=batch), pad=dict(pad or {}))
+
+
+def as_names(columns: ColumnNames) -> Names:
+    names = (columns,) if isinstance(columns, str) else columns
+    if not (isinstance(names, list | tuple) and names and all(isinstance(name, str) and name for name in names)):
+        raise UsageError(f"expected a column's name or a list of names, not {columns!r}")
+    if len(set(names)) < len(names):
+        raise UsageError(f"a column is named twice in {columns!r}")
+    return tuple(names)
+
+
+def _optional(name: str, value: int | None) -> int | None:
+    return None if value is None else check_count(name, value)
+
+
+def _cast_target(target: Any) -> str | Field:
+    if isinstance(target, Field):
+        return target
+    if target is None or not Field(target).is_numeric or np.dtype(target).kind not in "biufc":
+        raise UsageError(f"cast takes a numeric NumPy type or a Field, not {target!r}")
+    return Field(target).dtype

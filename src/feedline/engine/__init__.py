@@ -1,0 +1,1 @@
+"""Runs a pipeline: the plan, the workers, collation and timing."""

@@ -1,0 +1,218 @@
+"""The stages that `map` adds: ops on whole columns, and Python functions of samples or batches."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+
+from feedline.core.columns import Columns, from_samples, to_samples
+from feedline.core.errors import UsageError, check_columns, each_row, quoted
+from feedline.core.op import Op
+from feedline.core.ragged import Array, Ragged
+from feedline.core.random import derive
+from feedline.engine.chunk import Chunk
+from feedline.engine.stages import Names, Stage
+
+#: Columns that describe places in the image, and so are wrong once its pixels move.
+TIED_TO_PIXELS = ("boxes", "masks", "keypoints")
+
+
+def map_stages(steps: Sequence[Any], on: Names | None, into: Names | None, place: int, batched: bool) -> list[Stage]:
+    """The stages for one call of `map`. `place` is the number of ops and functions before it."""
+    stages: list[Stage] = []
+    if on is None and (op := next((step for step in steps if isinstance(step, Op)), None)):
+        on = (op.default_column,)
+    if on is None and into is not None:
+        raise UsageError("map(into=...) needs on=, the columns to pass to the function")
+    if on is not None and into is not None and len(on) == 1 < len(into) and all(isinstance(s, Op) for s in steps):
+        # Several views of one column, each with draws of its own. One that replaces it must come last.
+        for number, view in sorted(enumerate(into), key=lambda pair: (pair[1],) == on):
+            stages += map_stages(steps, on, (view,), place + number * len(steps), batched)
+        return stages
+    for is_op, group in groupby(steps, lambda step: isinstance(step, Op)):
+        for part in ([op] for op in group) if is_op else [list(group)]:
+            if is_op:
+                assert on is not None
+                stages.append(OpStage(part[0], (place,), on, into or on, part[0].is_random))
+            else:
+                stages.append(FunctionStage(tuple(map(Function.of, part)), place, on, into, batched))
+            on, into, place = into or on, None, place + len(part)
+    return stages
+
+
+def _added(names: Names, outputs: Names) -> Names:
+    return (*names, *(name for name in outputs if name not in names))
+
+
+@dataclass(frozen=True)
+class OpStage(Stage):
+    op: Op
+    op_places: tuple[int, ...]
+    on: Names
+    into: Names
+    is_random: bool = False
+
+    def __post_init__(self) -> None:
+        if len(self.on) != len(self.into):
+            raise UsageError(f"{self.op.name} makes a column from each: give into= {len(self.on)} names")
+
+    @property
+    def name(self) -> str:
+        return self.op.name
+
+    @property
+    def places(self) -> int:
+        return len(self.op_places)
+
+    def names_after(self, names: Names) -> Names:
+        check_columns(self.on, names)
+        if self.op.is_geometric and (tied := [name for name in TIED_TO_PIXELS if name in names]):
+            raise UsageError(
+                f"{self.op.name} moves pixels, so {quoted(tied)} would no longer match the image: "
+                "select the other columns first, or transform them all in one function"
+            )
+        return _added(names, self.into)
+
+    def pruned(self, needed: set[str]) -> tuple[Stage | None, set[str]]:
+        return (self, needed - set(self.into) | set(self.on)) if needed & set(self.into) else (None, needed)
+
+    def touches(self, column: str) -> bool:
+        return column in self.on or column in self.into
+
+    def fused(self, following: Stage) -> Stage | None:
+        if not (isinstance(following, OpStage) and following.on == following.into == self.into):
+            return None
+        op, is_random = self.op.fuse(following.op), self.is_random or following.is_random
+        places = self.op_places + following.op_places
+        return None if op is None else replace(self, op=op, op_places=places, is_random=is_random)
+
+    def run(self, columns: Columns, chunk: Chunk) -> Columns:
+        keys = chunk.keys(self.op_places, len(columns[self.on[0]]))
+        results = {}
+        for source, output in zip(self.on, self.into, strict=True):
+            column = columns[source]
+            results[output] = self.op.apply(column, list(keys), chunk.allocator((self.op_places, output), len(column)))
+        return columns | results
+
+
+@dataclass(frozen=True)
+class Function:
+    call: Callable[..., Any]
+    takes_rng: bool
+
+    @staticmethod
+    def of(call: Any) -> Function:
+        if not callable(call) or (isinstance(call, type) and issubclass(call, Op)):
+            raise UsageError(f"map takes functions and ops such as Decode(), not {call!r}")
+        try:
+            return Function(call, "rng" in inspect.signature(call).parameters)
+        except ValueError:  # a builtin with no signature
+            return Function(call, False)
+
+    @property
+    def name(self) -> str:
+        return str(getattr(self.call, "__name__", type(self.call).__name__))
+
+
+@dataclass(frozen=True)
+class FunctionStage(Stage):
+    """Functions applied in turn, to each sample or to a whole batch. Without `on`, dict in and dict out."""
+
+    functions: tuple[Function, ...]
+    place: int
+    on: Names | None
+    into: Names | None
+    batched: bool
+    runs_python = True
+
+    @property
+    def is_random(self) -> bool:  # type: ignore[override]
+        return any(function.takes_rng for function in self.functions)
+
+    @property
+    def name(self) -> str:
+        return f"map({', '.join(function.name for function in self.functions)})"
+
+    @property
+    def places(self) -> int:
+        return len(self.functions)
+
+    @property
+    def outputs(self) -> Names:
+        return self.into or self.on or ()
+
+    def names_after(self, names: Names) -> Names | None:
+        check_columns(self.on or (), names)
+        return None if self.on is None else _added(names, self.outputs)
+
+    def pruned(self, needed: set[str]) -> tuple[Stage | None, set[str] | None]:
+        if self.on is None:
+            return self, None
+        return (self, needed - set(self.outputs) | set(self.on)) if needed & set(self.outputs) else (None, needed)
+
+    def touches(self, column: str) -> bool:
+        return self.on is None or column in self.on or column in self.outputs
+
+    def run(self, columns: Columns, chunk: Chunk) -> Columns:
+        return self._run_on_batch(columns, chunk) if self.batched else self._run_on_samples(columns, chunk)
+
+    def _run_on_samples(self, columns: Columns, chunk: Chunk) -> Columns:
+        arguments = list(
+            zip(to_samples(columns)) if self.on is None else zip(*(columns[n] for n in self.on), strict=True)
+        )
+        if self.is_random or len(self.functions) > 1:
+            keys = chunk.keys(range(self.place, self.place + len(self.functions)), len(arguments)).T
+            results = each_row(len(arguments), lambda row: self._call(arguments[row], keys[row]))
+        else:
+            call = self.functions[0].call
+            results = each_row(len(arguments), lambda row: call(*arguments[row]))
+        if self.on is None:
+            return from_samples([result if type(result) is dict else self._as_dict(result) for result in results])
+        if len(self.outputs) == 1 and not any(isinstance(result, tuple) for result in results):
+            return columns | {self.outputs[0]: results}
+        return columns | dict(
+            zip(self.outputs, map(list, zip(*map(self._as_tuple, results), strict=True)), strict=True)
+        )
+
+    def _run_on_batch(self, columns: Columns, chunk: Chunk) -> Columns:
+        keys = derive(chunk.batch_key(), self.place + np.arange(len(self.functions))) if self.is_random else None
+        if self.on is None:
+            result = self._as_dict(self._call((dict(columns),), keys))
+        else:
+            outputs = self._as_tuple(self._call(tuple(columns[name] for name in self.on), keys))
+            result = columns | dict(zip(self.outputs, outputs, strict=True))
+        return {name: value.checked() if isinstance(value, Ragged) else value for name, value in result.items()}
+
+    def _call(self, arguments: tuple[Any, ...], keys: Array | None) -> Any:
+        for number, function in enumerate(self.functions):
+            call = function.call
+            if function.takes_rng and keys is not None:
+                call = partial(call, rng=np.random.default_rng(int(keys[number])))
+            result = call(*arguments)
+            arguments = result if isinstance(result, tuple) else (result,)
+        return result
+
+    def _as_dict(self, result: Any) -> dict[str, Any]:
+        if not isinstance(result, Mapping):
+            raise UsageError(
+                f"{self.name} returned {type(result).__name__}: without on=, a function must return a dict"
+            )
+        return dict(result)
+
+    def _as_tuple(self, result: Any) -> tuple[Any, ...]:
+        is_one_value = not isinstance(result, tuple | list) or (
+            len(self.outputs) == 1 and (self.into is not None or isinstance(result, list))
+        )
+        values = (result,) if is_one_value else tuple(result)
+        if len(values) != len(self.outputs):
+            raise UsageError(
+                f"{self.name} returned {len(values)} value(s) for the column(s) {quoted(self.outputs)}: "
+                "name one column for each value with into="
+            )
+        return values

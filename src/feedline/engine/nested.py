@@ -1,0 +1,95 @@
+"""A whole dataset as the source of another: for combining, caching and filtering."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from feedline.core.columns import Columns, concatenate
+from feedline.core.lazy import lazy
+from feedline.core.ragged import Array
+from feedline.core.random import digest
+from feedline.core.schema import Schema
+from feedline.core.source import Picks, Source
+from feedline.engine.maps import Function, FunctionStage
+from feedline.engine.pipeline import Pipeline
+from feedline.engine.recipe import Recipe
+from feedline.engine.scan import scan_records
+from feedline.engine.stages import Names, Select
+from feedline.order.arrange import Arranger, length_after
+
+#: The column in which a filter's verdicts travel.
+PASSES = "_feedline.passes"
+
+
+class RecipeSource(Source):
+    """The records of a finite recipe that is neither sharded nor batched, in its order and through its maps."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        self._recipe, self._whole = recipe, Pipeline(recipe)
+        self._pruned: dict[Names, Pipeline] = {}
+        self.classes, self.is_random, self.reshuffles = (
+            recipe.source.classes,
+            recipe.is_random,
+            recipe.reshuffles,
+        )
+        self.repeats = recipe.source.repeats or recipe.order.repeats
+        self.runs_python = recipe.source.runs_python or any(stage.runs_python for stage in recipe.stages)
+
+    @property
+    def length(self) -> int:
+        return length_after(self._whole.records.selection.length, self._recipe.order.before)
+
+    @property
+    def names(self) -> Names | None:
+        return self._recipe.names
+
+    @lazy
+    def schema(self) -> Schema:
+        return self._whole.sample_schema()
+
+    def read(self, picks: Picks, columns: Sequence[str] | None) -> Columns:
+        if columns is not None and not columns:
+            return {}
+        return self._pipeline(columns).run(self._ordered(picks)).rows
+
+    def describe(self, pick: Picks) -> str:
+        return self._whole.describe(self._ordered(pick))
+
+    def fingerprint(self) -> str:
+        return digest(self._whole.fingerprint, self._recipe.order.before)
+
+    def _ordered(self, picks: Picks) -> Picks:
+        run = Arranger(picks.draw, self._whole.records).whole(self._recipe.order.before)
+        indices, passes = run.at(picks.indices, picks.passes)
+        return Picks(indices, passes, picks.draw)
+
+    def _pipeline(self, columns: Sequence[str] | None) -> Pipeline:
+        if columns is None:
+            return self._whole
+        if (names := tuple(columns)) not in self._pruned:
+            self._pruned[names] = Pipeline(replace(self._recipe, stages=(*self._recipe.stages, Select(names))))
+        return self._pruned[names]
+
+
+def all_columns(recipe: Recipe) -> Columns:
+    parts = list(scan_records(recipe))
+    return {name: concatenate([part[name] for part in parts]) for name in (parts[0] if parts else ())}
+
+
+def with_verdicts(recipe: Recipe, test: Callable[..., Any], on: Names | None) -> Recipe:
+    """`recipe` with the column PASSES, which says whether each record passes `test`."""
+    if on is None:
+        stage = FunctionStage(
+            (Function.of(lambda sample: sample | {PASSES: bool(test(sample))}),), 0, None, None, False
+        )
+    else:
+        stage = FunctionStage((Function.of(lambda *values: bool(test(*values))),), 0, on, (PASSES,), False)
+    return replace(recipe, stages=(*recipe.stages, stage))
+
+
+def passing_indices(judged: Recipe) -> Array:
+    verdicts = replace(judged, stages=(*judged.stages, Select((PASSES,))))
+    parts = [np.asarray(columns[PASSES], bool) for columns in scan_records(verdicts)]
+    return np.flatnonzero(np.concatenate([np.empty(0, bool), *parts]))

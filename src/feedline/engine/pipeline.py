@@ -1,0 +1,124 @@
+"""A recipe bound to its data: it turns picks into rows, and says which record an error came from."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from feedline.core.errors import DataError, RowError, UsageError
+from feedline.core.lazy import lazy
+from feedline.core.ragged import Array
+from feedline.core.random import derive, digest
+from feedline.core.schema import Schema, field_of, widest
+from feedline.core.source import PROBED_RECORDS, Draw, Picks, Stream
+from feedline.engine.chunk import Canvas, Chunk
+from feedline.engine.plan import Plan, Runner
+from feedline.engine.recipe import Recipe
+from feedline.order.arrange import Arranger, Records
+from feedline.order.runs import Range, Run
+from feedline.order.steps import Keep
+
+
+class Pipeline:
+    def __init__(self, recipe: Recipe) -> None:
+        self.recipe, self.source, self.plan = recipe, recipe.source, Plan.of(recipe)
+
+    @lazy
+    def records(self) -> Records:
+        """The selected records of a source with random access."""
+        length = self.source.length or 0
+        selection = Arranger(Draw(), Records.plain(length)).whole(self.recipe.selection)
+        return Records(selection, length, self.source.file_bounds)
+
+    @lazy
+    def _subsets(self) -> list[Run]:
+        subsets: list[Run] = [Range(self.source.length or 0)]
+        for move in self.recipe.selection:
+            subsets.append(Arranger(Draw(), Records.plain(subsets[-1].length)).whole((move,)))
+        return subsets[1:]
+
+    def chunk(self, picks: Picks) -> Chunk:
+        """Trace picks of selected records back to the source."""
+        if picks.samples is not None:
+            return Chunk(picks, [picks.indices] * (len(self.recipe.selection) + 1))
+        numbering = [picks.indices]
+        for subset in reversed(self._subsets):
+            numbering.insert(0, subset.indices(np.maximum(numbering[0], 0)))  # the fill sample is -1
+        return Chunk(replace(picks, indices=numbering[0]), numbering)
+
+    def run(self, picks: Picks, runner: Runner | None = None, place: tuple[Canvas, slice] | None = None) -> Chunk:
+        """Read the picks and map them, or raise RowError."""
+        chunk = self.chunk(picks)
+        chunk.place = place
+        return (runner or self.plan).run_samples(chunk)
+
+    def describe(self, pick: Picks) -> str:
+        return "the fill sample" if pick.indices[0] < 0 else self.source.describe(self.chunk(pick).picks)
+
+    def blame(self, failure: RowError, picks: Picks) -> Exception:
+        """The error for the user: ours with the record in its message, or theirs with it in a note."""
+        error, record = failure.error, self.describe(picks[failure.row : failure.row + 1])
+        if type(error) in (DataError, UsageError):
+            blamed = type(error)(f"{record}: {error}").with_traceback(error.__traceback__)
+            blamed.__cause__ = error.__cause__
+            return blamed
+        error.add_note(f"Raised while loading {record}")
+        return error
+
+    def substitute(self, pick: Picks, attempt: int) -> Picks:
+        """Another record for a bad one's place: the same one for any ranks and workers."""
+        choice = int(derive(pick.keys(), attempt)[0])
+        if isinstance(self.source, Stream):
+            head = self.source.head()
+            return replace(pick, indices=np.array([choice % len(head)]), samples=[head[choice % len(head)]])
+        return replace(pick, indices=np.array([choice % self.records.selection.length]), samples=None)
+
+    @lazy
+    def known_fields(self) -> Schema:
+        """The fields that are certain without running anything."""
+        known = self.source.schema or {}
+        for stage in self.recipe.stages:
+            known = stage.known_after(known)
+        return known
+
+    def sample_schema(self, runner: Runner | None = None) -> Schema:
+        """The columns before batching. What Python code yields is inferred from a fixed few records."""
+        names, known = self.recipe.sample_names, self.known_fields
+        if names is not None and known.keys() >= set(names):
+            return {name: known[name] for name in names}
+        probes = self.probe(runner)
+        return {
+            name: known.get(name) or widest(field_of(chunk.rows[name]) for chunk in probes if name in chunk.rows)
+            for name in (probes[0].rows if probes else ())
+        }
+
+    def probe(self, runner: Runner | None = None) -> list[Chunk]:
+        """The rows of a few records spread over the data, one to a chunk. Bad ones are passed over."""
+        if isinstance(self.source, Stream):
+            picks = Picks.of(range(len(self.source.head())), self.source.head())
+        else:
+            picks = Picks.of(spread(self.records.selection.length))
+        chunks, failures = [], []
+        for row in range(len(picks)):
+            try:
+                chunks.append(self.run(picks[row : row + 1], runner))
+            except RowError as failure:
+                failures.append(RowError(row, failure.error))
+        if failures and not chunks:
+            raise self.blame(failures[0], picks)
+        return chunks
+
+    @lazy
+    def fingerprint(self) -> str:
+        selection = [move.indices.tobytes() if isinstance(move, Keep) else move for move in self.recipe.selection]
+        return digest(self.source.fingerprint(), *selection)
+
+
+def spread(length: int) -> Array:
+    """A few indices, one from each even part of `length`, and not in step with any pattern in the data."""
+    bounds = np.arange(PROBED_RECORDS + 1) * length // PROBED_RECORDS
+    starts, sizes = bounds[:-1], np.diff(bounds)
+    jitter = (derive(0, np.arange(PROBED_RECORDS)) >> 1).astype(np.int64) % np.maximum(sizes, 1)
+    indices: Array = (starts + jitter)[sizes > 0]
+    return indices

@@ -1,0 +1,98 @@
+"""The least work that a recipe needs: unused columns and stages pruned, and neighbouring ops fused."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from feedline.core.columns import fresh, from_samples
+from feedline.core.source import Source
+from feedline.engine.chunk import Chunk
+from feedline.engine.maps import OpStage
+from feedline.engine.recipe import VALID, Recipe, length_column
+from feedline.engine.stages import Names, Select, Stage
+
+READ = "read"
+
+
+class Runner(Protocol):
+    """Runs a plan's stages, here or in another process."""
+
+    def run_samples(self, chunk: Chunk) -> Chunk: ...
+
+    def run_batch(self, chunk: Chunk) -> Chunk: ...
+
+
+@dataclass(frozen=True)
+class Plan:
+    source: Source | None  # None in a worker process that is sent rows already read
+    columns: Names | None
+    stages: tuple[Stage, ...]
+    batch_stages: tuple[Stage, ...]
+
+    @staticmethod
+    def of(recipe: Recipe) -> Plan:
+        names = recipe.names
+        batch_stages, needed = _prune(recipe.batch_stages, None if names is None else set(names))
+        if needed is not None and recipe.order.batch is not None:
+            added = {*map(length_column, recipe.pad), *({VALID} - set(recipe.sample_names or ()))}
+            needed = needed - added | {name for name in recipe.pad if length_column(name) in needed}
+        stages, needed = _prune(recipe.stages, needed)
+        columns = None
+        if needed is not None:
+            known = recipe.source.names
+            columns = tuple(sorted(needed)) if known is None else tuple(name for name in known if name in needed)
+        return Plan(recipe.source, columns, _fuse(stages), _fuse(batch_stages))
+
+    def read(self, chunk: Chunk) -> Chunk:
+        started = time.perf_counter()
+        if chunk.picks.samples is not None:
+            columns = from_samples(chunk.picks.samples, self.columns)
+            chunk.columns = {name: list(map(fresh, column)) for name, column in columns.items()}
+        else:
+            assert self.source is not None
+            chunk.columns = self.source.read(chunk.picks, self.columns)
+        chunk.seconds[READ] = time.perf_counter() - started
+        return chunk
+
+    def run_samples(self, chunk: Chunk) -> Chunk:
+        return _run(self.stages, self.read(chunk) if chunk.columns is None else chunk)
+
+    def run_batch(self, chunk: Chunk) -> Chunk:
+        return _run(self.batch_stages, chunk)
+
+
+def _run(stages: Sequence[Stage], chunk: Chunk) -> Chunk:
+    for stage in stages:
+        started = time.perf_counter()
+        stage.names_after(tuple(chunk.rows))  # the first chance to check, after a function of dicts
+        chunk.columns = stage.run(chunk.rows, chunk)
+        name = stage.name
+        chunk.seconds[name] = chunk.seconds.get(name, 0.0) + time.perf_counter() - started
+    return chunk
+
+
+def _prune(stages: Sequence[Stage], needed: set[str] | None) -> tuple[tuple[Stage, ...], set[str] | None]:
+    """Work back from the `needed` columns, where None stands for all."""
+    kept: list[Stage | None] = []
+    for stage in reversed(stages):
+        if needed is None and isinstance(stage, Select):
+            needed = set(stage.columns)
+        least, needed = (stage, None) if needed is None else stage.pruned(needed)
+        kept.append(least)
+    return tuple(stage for stage in reversed(kept) if stage is not None), needed
+
+
+def _fuse(stages: Sequence[Stage]) -> tuple[Stage, ...]:
+    fused: list[Stage] = []
+    for stage in stages:
+        # An op may join an earlier one across stages that leave its columns alone.
+        columns = stage.on if isinstance(stage, OpStage) else ()
+        earlier = next((n for n in reversed(range(len(fused))) if any(map(fused[n].touches, columns))), None)
+        if earlier is not None and (both := fused[earlier].fused(stage)):
+            fused[earlier] = both
+        else:
+            fused.append(stage)
+    return tuple(fused)

@@ -1,0 +1,72 @@
+"""Everything that a Dataset says, in a normal form: select records, order them, map, batch, and map again."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from feedline.core.errors import UsageError, check_columns
+from feedline.core.source import Source
+from feedline.engine.stages import Names, Select, Stage
+from feedline.order.steps import Moves, Order
+
+VALID = "valid"
+
+
+def length_column(name: str) -> str:
+    return f"{name}_length"
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A map of samples gives the same result before or after a move, so all such maps can stand together."""
+
+    source: Source
+    selection: Moves = ()  # fixed subsets and orders, the same for every seed and epoch
+    stages: tuple[Stage, ...] = ()
+    order: Order = field(default_factory=Order)
+    pad: Mapping[str, Any] = field(default_factory=dict)
+    batch_stages: tuple[Stage, ...] = ()
+
+    @property
+    def is_random(self) -> bool:
+        return self.source.is_random or any(stage.is_random for stage in self.stages)
+
+    @property
+    def reshuffles(self) -> bool:
+        return self.source.reshuffles or self.order.reshuffles
+
+    @property
+    def fills(self) -> bool:
+        return self.order.batch is not None and self.order.batch.last == "fill"
+
+    @property
+    def sample_names(self) -> Names | None:
+        return _names_through(self.stages, self.source.names)
+
+    @property
+    def names(self) -> Names | None:
+        """The columns that come out, unless a function of dicts hides them. Raises if a stage does not fit."""
+        names = self.sample_names
+        if names is None or self.order.batch is None:
+            return names
+        return _names_through(self.batch_stages, self.batched_names(names, self.fills))
+
+    def unbatched(self) -> Recipe:
+        return Recipe(self.source, self.selection, self.stages, replace(self.order, batch=None, after=()))
+
+    def batched_names(self, names: Names, marks_valid: bool) -> Names:
+        check_columns(self.pad, names)
+        added = (*map(length_column, self.pad), *((VALID,) if marks_valid else ()))
+        if taken := next((name for name in added if name in names), None):
+            raise UsageError(f"batches gain a column {taken!r}, but there is one already: rename it first")
+        return (*names, *added)
+
+
+def _names_through(stages: tuple[Stage, ...], names: Names | None) -> Names | None:
+    for stage in stages:
+        if isinstance(stage, Select) and names is None:
+            names = stage.columns
+        names = None if names is None else stage.names_after(names)
+    return names

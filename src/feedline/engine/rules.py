@@ -1,0 +1,122 @@
+"""Which steps may follow which. Each refusal is of something that silently spoils a run, or has no meaning."""
+
+from dataclasses import replace
+
+from feedline.core.errors import UsageError
+from feedline.core.source import Stream
+from feedline.engine.recipe import Recipe
+from feedline.order.steps import Order, Repeat, Shard, Shuffle, Slice, pinned
+
+
+def for_slice(recipe: Recipe, method: str) -> Recipe:
+    _check_fixed_order(recipe, method)
+    if isinstance(recipe.source, Stream):
+        check_unbatched(recipe, f"{method} on a stream")
+    if recipe.order.shard and recipe.order.shard.size and not recipe.order.batch:
+        raise UsageError(f"shard(size=...) already fixes the epoch's length: put {method} before shard")
+    return _frozen(recipe)
+
+
+def for_filter(recipe: Recipe, is_random: bool) -> Recipe:
+    _check_fixed_order(recipe, "filter")
+    _check_no_random_op(recipe, "filter")
+    if is_random:
+        raise UsageError("a filter runs only once, so it takes no rng: use split for a random subset")
+    if recipe.order.shard:
+        raise UsageError("filter after shard would leave the ranks with unequal steps: filter first")
+    check_unbatched(recipe, "filter")
+    if recipe.order.repeats:
+        raise UsageError("filter cannot follow repeat: filter first")
+    return _frozen(recipe)
+
+
+def for_cache(recipe: Recipe) -> Recipe:
+    _check_fixed_order(recipe, "cache")
+    _check_no_random_op(recipe, "cache")
+    check_no_batch_maps(recipe, "cache")
+    return _frozen(recipe)
+
+
+def check_indexing(recipe: Recipe) -> None:
+    _check_fixed_order(recipe, "ds[i]")
+    if isinstance(recipe.source, Stream):
+        raise UsageError("a stream has no ds[i]: iterate it, or cache() it first")
+    if recipe.order.shard or recipe.order.batch:
+        raise UsageError("ds[i] gives a record of the whole dataset: index it before shard and batch")
+
+
+def check_split(recipe: Recipe) -> None:
+    if isinstance(recipe.source, Stream):
+        raise UsageError("split needs random access: cache() or convert the stream first")
+    if recipe.source.reshuffles or recipe.source.repeats or recipe.order.repeats:
+        raise UsageError("these subsets would share records: split before repeat or mix, and shuffle afterwards")
+    if recipe.order.shard or recipe.order.batch:
+        raise UsageError("split comes before shard and batch")
+
+
+def check_shuffle(recipe: Recipe, shuffle: Shuffle) -> None:
+    order = recipe.order
+    if isinstance(recipe.source, Stream):
+        check_unbatched(recipe, "shuffle on a stream")
+        if shuffle.buffer is None or shuffle.locality is not None:
+            raise UsageError("a stream is shuffled through a buffer: use shuffle(buffer=10_000), or cache() it first")
+    elif order.is_endless and order.moves[-1] != Repeat(None):
+        raise UsageError("an endless dataset has no permutation: shuffle before repeat")
+    if shuffle.locality is not None and (order.moves or order.batch):
+        raise UsageError("shuffle(locality=...) works on files: put it before other shuffles, repeat and batch")
+
+
+def check_shard(recipe: Recipe, shard: Shard) -> None:
+    if recipe.order.shard:
+        raise UsageError("a second shard would leave records unread: shard once, with the whole world size")
+    if recipe.order.batch:
+        raise UsageError("shard after batch would give the ranks unequal steps: shard first, then batch")
+    if isinstance(recipe.source, Stream) and shard.mode != "global":
+        raise UsageError(f'mode="{shard.mode}" needs random access: use "global", or cache() the stream first')
+
+
+def check_by_length(recipe: Recipe) -> None:
+    shard = recipe.order.shard or Shard()
+    if isinstance(recipe.source, Stream):
+        raise UsageError("batch_by_length plans a whole epoch: cache() or convert the stream first")
+    if recipe.source.reshuffles:
+        raise UsageError("batch_by_length needs each record's length: shuffle after combining datasets, not before")
+    if shard.mode != "global" or shard.size or any(isinstance(move, Slice) for move in recipe.order.within):
+        raise UsageError("batch_by_length deals out its own batches: use a plain shard(), with any take before it")
+    check_finite(recipe, "batch_by_length")
+
+
+def check_finite(recipe: Recipe, method: str) -> None:
+    if recipe.order.is_endless:
+        raise UsageError(f"{method} cannot follow repeat(), which never ends: put repeat() last, or give it a count")
+
+
+def check_unbatched(recipe: Recipe, method: str) -> None:
+    if recipe.order.batch:
+        raise UsageError(f"{method} works on records, and these are batches already: put it before batch")
+
+
+def check_no_batch_maps(recipe: Recipe, method: str) -> None:
+    if recipe.batch_stages:
+        check_unbatched(recipe, method)
+
+
+def _check_fixed_order(recipe: Recipe, method: str) -> None:
+    if recipe.reshuffles:
+        raise UsageError(
+            f"{method} after shuffle would see other records each epoch, so a split made this way leaks: "
+            f"use split([0.9, 0.1]), put {method} before shuffle, or use shuffle(reshuffle=False)"
+        )
+
+
+def _check_no_random_op(recipe: Recipe, method: str) -> None:
+    if recipe.is_random:
+        raise UsageError(f"{method} after a random op would freeze one draw for all epochs: put {method} before it")
+
+
+def _frozen(recipe: Recipe) -> Recipe:
+    """If its order is only fixed shuffles, move them into its selection, for subsets to be cut from."""
+    order = recipe.order
+    if order != Order(order.before) or order.repeats:
+        return recipe
+    return replace(recipe, selection=recipe.selection + pinned(order.before), order=Order())

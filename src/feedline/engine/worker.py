@@ -1,0 +1,64 @@
+"""What runs inside a worker process."""
+
+import os
+import pickle
+import sys
+import threading
+import traceback
+from multiprocessing.connection import Connection, wait
+from typing import Any
+
+import cloudpickle
+
+from feedline.core.errors import RowError, WorkerError
+
+
+def serve(descriptors: str) -> None:
+    channels = [Connection(int(descriptor)) for descriptor in descriptors.split(",")]
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    try:
+        pickled, plan = channels[0].recv_bytes(), None
+        while True:
+            for channel in wait(channels):
+                assert isinstance(channel, Connection)
+                request = channel.recv_bytes()
+                try:
+                    plan = plan or pickle.loads(pickled)  # here, so that a failure reaches the consumer
+                    method, chunk = pickle.loads(request)
+                    chunk = getattr(plan, method)(chunk)
+                    reply = cloudpickle.dumps(((chunk.columns, chunk.seconds), None))
+                except BaseException as error:
+                    reply = _failure(error)
+                sys.stdout.flush()
+                channel.send_bytes(reply)
+    except (EOFError, OSError):
+        os._exit(0)
+
+
+def _end_with_parent() -> None:
+    os.read(sys.stdin.fileno(), 1)
+    os._exit(0)
+
+
+def _failure(raised: BaseException) -> bytes:
+    row, error = (raised.row, raised.error) if isinstance(raised, RowError) else (None, raised)
+    trace = "".join(traceback.format_exception(error))
+    for form in (error, _Rebuilt(error)):
+        try:
+            reply: bytes = cloudpickle.dumps((None, (row, form, trace)))
+            if str(pickle.loads(reply)[1][1]) == str(error):
+                return reply
+        except Exception:
+            continue
+    return pickle.dumps((None, (row, WorkerError(f"{type(error).__name__}: {error}"), trace)))
+
+
+class _Rebuilt:
+    """Pickles an error whose `__init__` does not take its own `args`, which plain pickling assumes."""
+
+    def __init__(self, error: BaseException) -> None:
+        self._error = error
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        kind = type(self._error)
+        return kind.__new__, (kind, *self._error.args), vars(self._error)

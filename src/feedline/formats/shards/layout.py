@@ -1,0 +1,154 @@
+"""How columns lie in a shard. This is a stored format.
+
+Each column is one or more parts, and a part's rows are either all one size or a flat run of items each.
+A column's first part is the Arrow column of its name. The other parts, and the checksums of them all, are
+fields of one more Arrow column, HIDDEN.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from feedline.core.columns import Blobs, Column
+from feedline.core.errors import DataError, UsageError, each_row
+from feedline.core.ragged import Array, Ragged, offsets_of
+from feedline.core.schema import BYTES, TEXT, Field, Schema
+
+HIDDEN = "_feedline"
+CHECKSUMS = "checksums"
+DIGEST = b"feedline.digest"
+#: Arrow packs booleans into bits, and has no complex numbers.
+_STORED_AS = {"bool": "uint8", "complex64": "float32", "complex128": "float64"}
+
+
+@dataclass(frozen=True)
+class Part:
+    column: str
+    role: str | None  # None for the column's first part
+    field: Field
+
+    @property
+    def name(self) -> str:
+        return self.column if self.role is None else f"{self.column}.{self.role}"
+
+    @property
+    def varies(self) -> bool:
+        return not self.field.is_numeric or self.field.varying_axes > 0
+
+    @property
+    def item(self) -> np.dtype[Any]:
+        return np.dtype(self.field.dtype if self.field.is_numeric else np.uint8)
+
+    @property
+    def item_shape(self) -> tuple[int, ...]:
+        return tuple(size for size in self.field.shape if size is not None)
+
+
+def parts_of(schema: Schema) -> list[Part]:
+    return [part for name, field in schema.items() for part in _parts(name, field)]
+
+
+def checksums_part(parts: Sequence[Part]) -> Part:
+    return Part(HIDDEN, CHECKSUMS, Field("uint32", (len(parts),)))
+
+
+def _parts(name: str, field: Field) -> list[Part]:
+    if field.dtype == "object":
+        raise UsageError(
+            f"column {name!r} holds None, or values of mixed or other kinds, and shards hold only numbers, "
+            "arrays, text and bytes: map it to one of those, or select the other columns"
+        )
+    if name.startswith(HIDDEN):
+        raise UsageError(f"the column name {name!r} is reserved: rename it")
+    if field == BYTES:
+        return [Part(name, None, field), Part(name, "crop_index", BYTES)]
+    axes = field.varying_axes
+    if axes < 2:
+        return [Part(name, None, field)]
+    flat = Part(name, None, Field(field.dtype, field.shape[axes - 1 :]))
+    if field.nested:
+        return [flat, *(Part(name, f"lengths{level}", Field("int64", (None,))) for level in range(1, axes))]
+    return [flat, Part(name, "shapes", Field("int64", (axes,)))]
+
+
+def split(column: Any, field: Field) -> list[Array | Ragged]:
+    """The parts of a column that has the form of `field`."""
+    if field == TEXT:
+        return [Blobs.from_rows(each_row(len(column), lambda row: _utf8(column[row]))).data]
+    if field == BYTES:
+        blobs = column if isinstance(column, Blobs) else Blobs.from_rows(column)
+        return [blobs.data, blobs.crop_index_or_blanks()]
+    lengths = []
+    while field.nested and isinstance(column.values, Ragged):
+        lengths.append(Ragged(column.values.lengths, column.offsets))
+        column = Ragged(column.values.values, column.values.offsets[column.offsets])
+    if field.varying_axes > 1 and not field.nested:
+        return [Ragged(column.values, column.offsets), column.shapes]
+    return [column, *lengths]
+
+
+def join(parts: Sequence[Any], field: Field) -> Column:
+    flat, *others = parts
+    if field == TEXT:
+        return [value.decode(errors="replace") for value in Blobs(flat)]
+    if field == BYTES:
+        return Blobs(flat, others[0])
+    if not others:
+        return flat  # type: ignore[no-any-return]
+    if not field.nested:
+        return Ragged(flat.values, flat.offsets, others[0]).checked()
+    values = flat.values
+    for lengths in reversed(others):
+        values = Ragged(values, offsets_of(lengths.values))
+    return Ragged(values, others[0].offsets).checked()
+
+
+def _utf8(text: str) -> bytes:
+    try:
+        return text.encode()
+    except UnicodeError as error:
+        raise DataError(f"its text is not valid Unicode: {error}") from None
+
+
+def to_record_batch(parts: Sequence[Part], values: Sequence[Array | Ragged]) -> Any:
+    """`parts` ends with the checksums."""
+    arrays = {part: _to_arrow(part, rows) for part, rows in zip(parts, values, strict=True)}
+    hidden = {part.name: array for part, array in arrays.items() if part.role}
+    shown = {part.name: array for part, array in arrays.items() if not part.role}
+    return pa.record_batch(shown | {HIDDEN: pa.StructArray.from_arrays(list(hidden.values()), list(hidden))})
+
+
+def arrow_schema(parts: Sequence[Part]) -> Any:
+    nothing = [np.empty((0, *part.item_shape), part.item) for part in parts]
+    rows = [Ragged(a, offsets_of([])) if part.varies else a for part, a in zip(parts, nothing, strict=True)]
+    return to_record_batch(parts, rows).schema
+
+
+def arrow_array(batch: Any, part: Part) -> Any:
+    return batch.column(HIDDEN).field(part.name) if part.role else batch.column(part.name)
+
+
+def _to_arrow(part: Part, rows: Array | Ragged) -> Any:
+    if not isinstance(rows, Ragged):
+        return _fixed_to_arrow(rows)
+    offsets = pa.py_buffer(np.ascontiguousarray(rows.offsets))
+    if not part.field.is_numeric:
+        kind = pa.large_string() if part.field == TEXT else pa.large_binary()
+        return pa.Array.from_buffers(kind, len(rows), [None, offsets, pa.py_buffer(rows.values)])
+    items = _fixed_to_arrow(rows.values)
+    return pa.Array.from_buffers(pa.large_list(items.type), len(rows), [None, offsets], children=[items])
+
+
+def _fixed_to_arrow(rows: Array) -> Any:
+    rows = np.ascontiguousarray(rows)
+    stored = _STORED_AS.get(rows.dtype.name, rows.dtype.name)
+    shape = (*rows.shape, 2) if rows.dtype.kind == "c" else rows.shape
+    flat = rows.reshape(-1).view(stored)
+    array = pa.Array.from_buffers(pa.from_numpy_dtype(flat.dtype), len(flat), [None, pa.py_buffer(flat)])
+    for axis in reversed(range(1, len(shape))):
+        count = int(np.prod(shape[:axis]))
+        array = pa.Array.from_buffers(pa.list_(array.type, shape[axis]), count, [None], children=[array])
+    return array

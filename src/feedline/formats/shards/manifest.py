@@ -1,0 +1,95 @@
+"""The JSON file that makes a folder of shards a dataset. This is a stored format."""
+
+from __future__ import annotations
+
+import json
+import re
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from feedline.core.errors import DataError
+from feedline.core.random import digest
+from feedline.core.schema import Field, Schema
+
+FORMAT, VERSION = "feedline", 1
+MANIFEST = "manifest.json"
+STAGING = ".feedline-staging"
+SHARD_NAME = re.compile(r"[^/\0]+-[0-9]{5,}-of-[0-9]{5,}\.arrow")
+MAX_MANIFEST_BYTES = 256 << 20
+
+
+def shard_name(prefix: str, number: int, count: int) -> str:
+    return f"{prefix}-{number:05d}-of-{count - 1:05d}.arrow"
+
+
+@dataclass(frozen=True)
+class ShardEntry:
+    file: str
+    rows: int
+    bytes: int
+    digest: str  # of its rows' checksums; the file's last block repeats it
+
+
+@dataclass(frozen=True)
+class Manifest:
+    schema: Schema
+    classes: list[str] | None
+    #: The rows in each of a shard's Arrow record batches, but for its last.
+    block_rows: int
+    shards: list[ShardEntry]
+    #: While the shards are being moved out of STAGING, the older files that have yet to be deleted.
+    replacing: list[str] | None = None
+
+    def to_json(self) -> str:
+        content = {"format": FORMAT, "version": VERSION, **asdict(self)}
+        return json.dumps(content | {"checksum": _checksum(content)}, indent=1) + "\n"
+
+    def path_of(self, folder: Path, shard: ShardEntry) -> Path:
+        staged = folder / STAGING / shard.file
+        return staged if self.replacing is not None and staged.exists() else folder / shard.file
+
+    @staticmethod
+    def is_in(folder: Path) -> bool:
+        if not (folder / MANIFEST).is_file():
+            return False
+        with (folder / MANIFEST).open("rb") as file:
+            return f'"format": "{FORMAT}"'.encode() in file.read(256)
+
+    @staticmethod
+    def read(folder: Path) -> Manifest:
+        path = folder / MANIFEST
+        if not path.is_file():
+            raise DataError(f"{folder} has no {MANIFEST}: its conversion or copy did not finish")
+        if path.stat().st_size > MAX_MANIFEST_BYTES:
+            raise DataError(f"{path} is over the limit of {MAX_MANIFEST_BYTES:,} bytes")
+        try:
+            return _parse(json.loads(path.read_bytes()))
+        except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
+            raise DataError(f"{path} cannot be used: {error}") from None
+
+
+def _checksum(content: dict[str, Any]) -> str:
+    return digest(json.dumps(content).encode())
+
+
+def _parse(content: dict[str, Any]) -> Manifest:
+    if content["format"] != FORMAT:
+        raise ValueError("it is not Feedline's")
+    if content["version"] != VERSION:
+        raise ValueError(f"it has version {content['version']}, so upgrade Feedline")
+    if content.pop("checksum") != _checksum(content):
+        raise ValueError("it is damaged or has been edited, for it does not match its checksum")
+    schema = {name: Field(f["dtype"], tuple(f["shape"]), f["nested"]) for name, f in content["schema"].items()}
+    shards = [ShardEntry(**entry) for entry in content["shards"]]
+    for name in [shard.file for shard in shards] + (content["replacing"] or []):
+        if not SHARD_NAME.fullmatch(name):
+            raise ValueError(f"{name!r} is not the name of a shard in its own folder")
+    counts = [
+        content["block_rows"] - 1,
+        *(n for shard in shards for n in (shard.rows, shard.bytes - shard.rows)),
+    ]
+    counts += [size for field in schema.values() for size in field.shape if size is not None]
+    if not all(type(count) is int and 0 <= count < 1 << 48 for count in counts):
+        raise ValueError("it holds an impossible count")
+    return Manifest(schema, content["classes"], content["block_rows"], shards, content["replacing"])

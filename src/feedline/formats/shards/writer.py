@@ -1,0 +1,71 @@
+"""Writes one shard, a block at a time."""
+
+import io
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from feedline.core.columns import concatenate
+from feedline.core.random import digest
+from feedline.formats.shards import layout
+from feedline.formats.shards.manifest import ShardEntry
+from feedline.storage.publish import sync
+
+
+class ShardWriter:
+    """Holds no descriptor between blocks, so a stream can be dealt to thousands of these."""
+
+    def __init__(self, path: Path, parts: Sequence[layout.Part], block_rows: int) -> None:
+        """`parts` ends with the checksums."""
+        self._path, self._parts, self._block_rows = path, parts, block_rows
+        self._sink = _Appender(path)
+        schema = layout.arrow_schema(parts)
+        self._writer = pa.ipc.new_file(self._sink, schema)
+        self._waiting: list[Sequence[Any]] = []
+        self._digest = digest(*(f"{part.name}: {part.field}" for part in parts))
+        self.rows = self._written = 0
+
+    def add(self, values: Sequence[Any]) -> None:
+        """Append rows, given as the values of each part."""
+        while count := min(len(values[0]), self._written + self._block_rows - self.rows):
+            self._waiting.append([part[:count] for part in values])
+            values, self.rows = [part[count:] for part in values], self.rows + count
+            if self.rows - self._written == self._block_rows:
+                self._write_block()
+
+    def finish(self) -> ShardEntry:
+        if self._waiting:
+            self._write_block()
+        self._writer.close()
+        self._sink.write_out()
+        sync(self._path)
+        return ShardEntry(self._path.name, self.rows, self._path.stat().st_size, self._digest)
+
+    def _write_block(self) -> None:
+        block: list[Any] = [concatenate(pieces) for pieces in zip(*self._waiting, strict=True)]
+        self._digest = digest(self._digest, block[-1].tobytes())
+        batch = layout.to_record_batch(self._parts, block)
+        self._writer.write_batch(batch, custom_metadata={layout.DIGEST: self._digest})
+        self._sink.write_out()
+        self._waiting, self._written = [], self.rows
+
+
+class _Appender(io.RawIOBase):
+    """A file that is open only during `write_out`."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._buffers = path, list[Any]()
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        self._buffers.append(data)
+        return len(data)
+
+    def write_out(self) -> None:
+        with self._path.open("ab") as file:
+            file.writelines(self._buffers)
+        self._buffers.clear()

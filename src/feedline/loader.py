@@ -1,0 +1,237 @@
+"""The Loader: epochs of a dataset, and the state that resumes them."""
+
+from __future__ import annotations
+
+import copy
+import os
+import time
+import weakref
+from collections.abc import Callable, Generator, Iterator, Mapping
+from contextlib import closing, suppress
+from functools import partial
+from typing import Any, Self
+
+from feedline.core.errors import (
+    DataError,
+    UnknownLengthError,
+    UsageError,
+    WorkerError,
+    check_choice,
+    check_count,
+)
+from feedline.deliver import Batch, converter
+from feedline.engine import state
+from feedline.engine.jobs import BatchMaker, Outcome
+from feedline.engine.launcher import default_workers, launched_as
+from feedline.engine.pace import Pace
+from feedline.engine.pipeline import Pipeline
+from feedline.engine.processes import CHANNELS, ProcessPool
+from feedline.engine.recipe import Recipe
+from feedline.engine.scan import schedule_for
+from feedline.engine.stats import Stats
+from feedline.engine.threads import outcomes
+from feedline.order.cursor import Cursor
+from feedline.order.schedule import Schedule
+
+
+class _Progress:
+    """How far an epoch has been delivered. The cursor is worked out only when someone asks."""
+
+    def __init__(self, start: Cursor) -> None:
+        self.start, self.steps, self.errors, self.is_live = start, 0, 0, False
+        self.cursor_after: Callable[[int], Cursor] = lambda _: start
+
+    @property
+    def cursor(self) -> Cursor:
+        return self.cursor_after(self.steps)
+
+
+class Loader:
+    """Each iteration is one epoch. `Dataset.loader` makes one, and describes its arguments."""
+
+    def __init__(
+        self,
+        recipe: Recipe,
+        workers: int | None = None,
+        seed: int = 0,
+        output: str = "numpy",
+        device: Any = None,
+        processes: bool = False,
+        on_error: str = "raise",
+        max_errors: int = 100,
+    ) -> None:
+        check_choice("on_error", on_error, ("raise", "replace"))
+        self.workers = default_workers() if workers is None else check_count("workers", workers, least=0)
+        self.seed = check_count("seed", seed, least=0)
+        self._max_errors = check_count("max_errors", max_errors, least=0)
+        self._replaces, self._uses_processes = on_error == "replace", processes and self.workers > 0
+        self._pipeline, self._convert = Pipeline(recipe), converter(output, device)
+        self._pace, self._stats = Pace(self.workers), Stats(self.workers)
+        self._known_schedule: Schedule | None = None
+        self._pool: ProcessPool | None = None
+        self._known_maker: BatchMaker | None = None
+        self._iterators: weakref.WeakSet[Generator[Outcome, None, None]] = weakref.WeakSet()
+        self._closings = 0
+        self._next, self._progress = Cursor(), _Progress(Cursor())
+
+    def __len__(self) -> int:
+        """The steps in a whole epoch, which all ranks share if the dataset is batched."""
+        return steps_of(self._schedule, self._progress.start.epoch)
+
+    def __iter__(self) -> Iterator[Batch]:
+        self._check_sharded()
+        while True:
+            start = self._next
+            self._progress = progress = _Progress(start)
+            self._next = following = self._schedule.next_epoch(start)
+            progress.is_live = True
+            try:
+                yield from self._deliver(progress)
+            finally:
+                progress.is_live = False
+            progress.cursor_after = lambda _, cursor=following: cursor  # type: ignore[misc]
+            if progress.steps or not start.position:
+                return  # otherwise the saved epoch had too little left for a step, so the next one follows
+
+    def set_epoch(self, epoch: int) -> None:
+        """Make `epoch` the next. If that is the epoch of a state just loaded, its position is kept."""
+        if check_count("epoch", epoch, least=0) == self._next.epoch:
+            self._move_to(self._next)
+        else:
+            has_windows = self._pipeline.recipe.order.shard and self._pipeline.recipe.order.shard.size
+            self._move_to(self._schedule.start_of(int(epoch)) if has_windows else Cursor(int(epoch)))
+
+    def peek(self) -> Batch:
+        """The batch that comes next, without moving on."""
+        self._check_sharded()
+        cursor = self._progress.cursor if self._progress.is_live else self._next
+        for start in (cursor, self._schedule.next_epoch(cursor)):
+            for deal in self._schedule.deals(start, lambda: 1):
+                outcome = self._maker().make(deal)
+                if not outcome.steps and outcome.error:
+                    raise outcome.error
+                return self._convert(outcome.steps[0])
+        raise UsageError("the dataset is empty, so there is no batch to peek at")
+
+    def state_dict(self) -> dict[str, Any]:
+        """A small JSON-able dict of what has been delivered. Batches made ahead do not count."""
+        return state.save(self._pipeline, self.seed, self._progress.cursor)
+
+    def load_state_dict(self, saved: Mapping[str, Any]) -> None:
+        """Go on from `saved`, with its seed. The world size, batch size and workers may all differ."""
+        self.seed, cursor = state.load(self._pipeline, saved)
+        self._known_schedule = None
+        self._move_to(cursor)
+
+    def stats(self, show: bool = True) -> Stats:
+        """Print, and return, the time in each stage, how long the consumer waited, and the bottleneck."""
+        if show:
+            print(self._stats)
+        return copy.deepcopy(self._stats)
+
+    @property
+    def last_batch_padded_size(self) -> int:
+        """How many rows of this rank's last batch are filler, in the latest epoch."""
+        return self._schedule.filler_rows(self._progress.start)
+
+    def close(self) -> None:
+        """Stop all threads and processes. A later epoch starts new ones."""
+        self._closings += 1
+        for iterator in list(self._iterators):
+            with suppress(ValueError):  # another thread is inside it, and will find the loader closed
+                iterator.close()
+        self._close_pool()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @property
+    def _schedule(self) -> Schedule:
+        if self._known_schedule is None:
+            self._known_schedule = schedule_for(self._pipeline, self.seed)
+        return self._known_schedule
+
+    def _move_to(self, cursor: Cursor) -> None:
+        self._next, self._progress = cursor, _Progress(cursor)
+
+    def _check_sharded(self) -> None:
+        if self._pipeline.recipe.order.shard is None and (world := launched_as()[1]) > 1:
+            raise UsageError(
+                f"this is one of {world} ranks, and each would read every record: "
+                "add .shard() before .batch(), or .shard(0, 1) if that is what you want"
+            )
+
+    def _maker(self) -> BatchMaker:
+        if self._uses_processes and not (self._pool and self._pool.is_usable):
+            self._pool, self._known_maker = ProcessPool(self._pipeline.plan, self.workers), None
+        if self._known_maker is None:
+            self._known_maker = BatchMaker(self._pipeline, self._pool, self._replaces)
+        return self._known_maker
+
+    def _close_pool(self) -> None:
+        if self._pool is not None:
+            self._pool.close()
+        self._pool = self._known_maker = None
+
+    def _outcomes(self, progress: _Progress) -> Generator[Outcome, None, None]:
+        threads = self.workers * (CHANNELS if self._uses_processes else 1)
+        while (cursor := progress.cursor).epoch == progress.start.epoch:
+            process, deals = os.getpid(), partial(self._schedule.deals, cursor)
+            with closing(outcomes(deals, self._maker(), threads, self._pace)) as made:
+                for outcome in made:
+                    yield outcome
+                    if os.getpid() != process:
+                        break  # forked: the threads stayed behind, so start others from here
+                else:
+                    return
+
+    def _deliver(self, progress: _Progress) -> Iterator[Batch]:
+        stats, closings, asked = self._stats, self._closings, time.perf_counter()
+        self._iterators.add(made := self._outcomes(progress))
+        try:
+            for outcome in made:
+                stats.stages.update(outcome.seconds)
+                rows, steps = outcome.deal.cuts.tolist(), outcome.steps[::-1]
+                outcome.steps = []  # so that a batch is freed as soon as the consumer drops it
+                for number in range(len(steps)):
+                    if outcome.replaced:
+                        self._count_errors(progress, outcome.replaced.get(number, []))
+                    progress.cursor_after, progress.steps = outcome.deal.cursor_after, number + 1
+                    stats.steps += 1
+                    stats.samples += rows[number + 1] - rows[number]
+                    given = time.perf_counter()
+                    stats.waited += given - asked
+                    yield self._convert(steps.pop())
+                    asked = time.perf_counter()
+                    stats.busy += asked - given
+                    if self._closings != closings:
+                        raise UsageError("the loader was closed during this epoch: iterate again for a new one")
+                if outcome.error:
+                    raise outcome.error
+        except (KeyboardInterrupt, WorkerError):
+            self._close_pool()
+            raise
+        finally:
+            made.close()
+
+    def _count_errors(self, progress: _Progress, errors: list[Exception]) -> None:
+        for error in errors:
+            if progress.errors == self._max_errors:
+                raise DataError(
+                    f"more than max_errors={self._max_errors} records are bad in this epoch. The latest: {error}"
+                ) from error
+            progress.errors += 1
+            self._stats.errors += 1
+
+
+def steps_of(schedule: Schedule, epoch: int) -> int:
+    steps = schedule.steps(epoch)
+    if steps is None:
+        raise UnknownLengthError(
+            "this dataset has no length, being a stream or repeated for ever: "
+            "give from_generator its length=, or fix the epoch's length with shard(size=...)"
+        )
+    return steps

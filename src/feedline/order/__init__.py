@@ -1,0 +1,1 @@
+"""Which record goes where: pure integer functions, with no I/O."""

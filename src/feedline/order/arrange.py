@@ -1,0 +1,107 @@
+"""Turns the moves that a user wrote into runs, keyed for one epoch."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from feedline.core.ragged import Array
+from feedline.core.source import Draw
+from feedline.order.runs import (
+    Lookup,
+    Range,
+    Repeated,
+    Run,
+    Shuffled,
+    ShuffledBlocks,
+    ShuffledWindows,
+    Window,
+)
+from feedline.order.steps import Keep, Move, Moves, Repeat, Share, Shuffle, Slice
+
+#: For locality, records that share no files, such as arrays in memory, are cut into blocks of this many.
+RECORDS_IN_A_BLOCK = 1024
+MAX_BLOCKS = 100_000
+
+
+@dataclass(frozen=True)
+class Records:
+    """What is being ordered: `selection` of a source that has `source_length` records in these files."""
+
+    selection: Run
+    source_length: int
+    file_bounds: Array | None = None
+
+    @staticmethod
+    def plain(length: int) -> "Records":
+        return Records(Range(length), length)
+
+    def by_file(self, run: Run) -> tuple[Run, Array]:
+        """`run` grouped by file, and the positions at which the groups start and end."""
+        bounds = self.file_bounds
+        if bounds is None:
+            size = max(RECORDS_IN_A_BLOCK, self.source_length // MAX_BLOCKS)
+            bounds = np.append(np.arange(0, self.source_length, size), self.source_length)
+        selected = self.selection.positions_of(bounds)
+        if selected is not None and (positions := run.positions_of(selected)) is not None:
+            return run, positions
+        indices = self.selection.indices(run.indices(np.arange(run.length)))
+        rising = indices.argsort(kind="stable")
+        return Lookup(run, rising), indices[rising].searchsorted(bounds)
+
+
+@dataclass(frozen=True)
+class Arranger:
+    draw: Draw
+    records: Records
+
+    def whole(self, moves: Moves) -> Run:
+        return self.apply(Range(self.records.selection.length), moves)
+
+    def apply(self, run: Run, moves: Moves, lane: int = 0) -> Run:
+        for move in moves:
+            run = self._apply(run, move, lane)
+        return run
+
+    def by_locality(self, run: Run, shuffle: Shuffle, lane: int = 0) -> tuple[Run, Callable[[Run, int], Run]]:
+        """A locality shuffle in its two halves: files in a random order, and what mixes a lane of those."""
+        grouped, bounds = self.records.by_file(run)
+        files = max(int(np.count_nonzero(np.diff(bounds))), 1)
+        window = max(-(-run.length // files) * (shuffle.locality or 1), 1)
+
+        def mix(part: Run, lane: int) -> Run:
+            return ShuffledWindows(part, window, shuffle_key(self.draw, shuffle, lane), shuffle.reshuffle)
+
+        key = shuffle_key(self.draw, shuffle, lane, "blocks")
+        return ShuffledBlocks(grouped, bounds, key, shuffle.reshuffle), mix
+
+    def _apply(self, run: Run, move: Move, lane: int) -> Run:
+        match move:
+            case Shuffle(locality=None):
+                return Shuffled(run, shuffle_key(self.draw, move, lane), move.reshuffle)
+            case Shuffle():
+                blocks, mix = self.by_locality(run, move, lane)
+                return mix(blocks, lane)
+            case Repeat():
+                return Repeated(run, move.times)
+            case Slice():
+                return Window(run, move.start, move.stop)
+            case Share():
+                return Window(run, round(move.start * run.length), round(move.stop * run.length))
+            case Keep():
+                return Lookup(run, move.indices)
+
+
+def shuffle_key(draw: Draw, shuffle: Shuffle, lane: int, of: str = "records") -> int:
+    if shuffle.seed is not None:
+        draw = Draw(shuffle.seed)
+    return (draw if shuffle.reshuffle else replace(draw, epoch=0)).key("shuffle", of, shuffle.number, lane)
+
+
+def has_shuffle(moves: Moves) -> bool:
+    return any(isinstance(move, Shuffle) for move in moves)
+
+
+def length_after(length: int, moves: Moves) -> int:
+    resizing = tuple(move for move in moves if not isinstance(move, Shuffle))
+    return Arranger(Draw(), Records.plain(length)).whole(resizing).length

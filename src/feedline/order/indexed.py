@@ -1,0 +1,128 @@
+"""The schedule of records that can be read in any order."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from feedline.core.ragged import Array
+from feedline.core.source import Draw, Picks
+from feedline.order.arrange import Arranger, Records, has_shuffle
+from feedline.order.batches import Cutter, EvenCutter, no_full_batch
+from feedline.order.cursor import Cursor, Deal
+from feedline.order.lanes import share_out
+from feedline.order.lengths import PlannedCutter, plan_batches
+from feedline.order.runs import ENDLESS, Lookup, Range, Run
+from feedline.order.schedule import Schedule
+from feedline.order.steps import Batch, BatchByLength
+
+ORDER_SAMPLE = 64
+
+
+@dataclass(frozen=True)
+class _Lap:
+    run: Run
+    cutter: Cutter
+    steps: Run  # the cutter's steps, in the order that they are served
+    counts_steps: bool  # a cursor cannot count records, since those delivered are not the run's first
+    layout: str
+    wraps_itself: bool = False
+
+
+@dataclass
+class IndexedSchedule(Schedule):
+    records: Records
+    #: The length of every record, for `batch_by_length`.
+    lengths: Callable[[], Array]
+    _latest: tuple[Cursor, _Lap] | None = None
+
+    def steps(self, epoch: int) -> int | None:
+        steps = self._lap(self.start_of(epoch)).steps.length
+        if steps and (steps == ENDLESS or self.laps is None):
+            return None
+        return steps * (self.laps or 0)
+
+    def filler_rows(self, cursor: Cursor) -> int:
+        cutter = self._lap(cursor).cutter
+        if cutter.steps in (0, ENDLESS):
+            return 0
+        _, records, rows = cutter.ranges(np.array([cutter.steps - 1]))
+        return int(rows[0] - records[0])
+
+    def _deal_lap(self, cursor: Cursor, steps_at_once: Callable[[], int]) -> Iterator[Deal]:
+        lap = self._lap(cursor)
+        first = cursor.position if lap.counts_steps else 0
+        while first < lap.steps.length:
+            served = np.arange(first, min(first + steps_at_once(), lap.steps.length))
+            steps, passes = lap.steps.at(served, np.full_like(served, self.first_pass(cursor)))
+            positions, cuts, valid = lap.cutter.rows(steps)
+            indices, passes = self._look_up(lap, positions, np.repeat(passes, np.diff(cuts)), valid)
+            after = partial(self._cursor_after, cursor, lap, first)
+            yield Deal(Picks(indices, passes, self.draw(cursor)), cuts, valid, after)
+            first += len(served)
+
+    def _look_up(self, lap: _Lap, positions: Array, passes: Array, valid: Array | None) -> tuple[Array, Array]:
+        if valid is None or valid.all():
+            return lap.run.at(positions, passes)
+        batch, length = self.order.batch, lap.run.length
+        fill = batch.fill if isinstance(batch, Batch) else "last"
+        if lap.wraps_itself and (fill == "wrap" or not length):
+            indices, passes = lap.run.at(positions, passes)
+        elif not length:  # this rank has no record of its own to repeat
+            indices = np.zeros_like(positions)
+        elif fill == "wrap":
+            indices, passes = lap.run.at(positions % length, passes)
+        else:
+            latest = np.maximum.accumulate(np.where(valid, np.arange(len(valid)), 0))
+            repeated = positions if isinstance(batch, Batch) else positions[latest]
+            indices, passes = lap.run.at(np.minimum(repeated, length - 1), passes)
+        return np.where(valid, indices, -1) if isinstance(fill, Mapping) else indices, passes
+
+    def _cursor_after(self, cursor: Cursor, lap: _Lap, first: int, delivered: int) -> Cursor:
+        steps = first + delivered
+        if steps == lap.steps.length:
+            return self.after_lap(cursor)
+        position = steps if lap.counts_steps else cursor.position + lap.cutter.delivered(steps)
+        return self._moved(cursor, position, lap.layout)
+
+    def _lap(self, cursor: Cursor) -> _Lap:
+        latest = self._latest
+        if latest is None or latest[0] != cursor:
+            self._latest = latest = cursor, self._plan(cursor)
+        return latest[1]
+
+    def _plan(self, cursor: Cursor) -> _Lap:
+        arranger, batch = Arranger(self.draw(cursor), self.records), self.order.batch
+        counts_steps, wraps_itself, layout = bool(self.batch_moves), False, ""
+        exact_layout = f"{self.world} rank(s) and {batch}"
+        if isinstance(batch, BatchByLength):
+            layout = exact_layout if counts_steps else str(replace(batch, last="any"))
+            self._check_layout(cursor, layout)
+            run, cuts = self._by_length(arranger, batch, self.first_pass(cursor))
+            start = 0 if counts_steps else cursor.position
+            cutter: Cutter = PlannedCutter(cuts, batch, self.rank, self.world, start)
+        else:
+            lanes = share_out(self.order, arranger, self.rank, self.world, cursor)
+            counts_steps = counts_steps or not lanes.are_even
+            layout = exact_layout if counts_steps else ""
+            self._check_layout(cursor, layout)
+            done = lanes.delivered(0 if counts_steps else cursor.position)
+            remaining = np.where(lanes.lengths == ENDLESS, ENDLESS, lanes.lengths - done)
+            cutter = EvenCutter(remaining, self.rank, batch, int(done[self.rank]))
+            run, wraps_itself = lanes.mine, lanes.is_strided
+        if batch and batch.last == "drop" and not cutter.steps and not cursor.position:
+            raise no_full_batch(self.records.selection.length, self.world)
+        steps = arranger.apply(Range(cutter.steps), self.batch_moves)
+        return _Lap(run, cutter, steps, counts_steps, layout, wraps_itself)
+
+    def _by_length(self, arranger: Arranger, rule: BatchByLength, first_pass: int) -> tuple[Run, Array]:
+        moves = self.order.before + self.order.within
+        run = arranger.whole(moves)
+        indices, _ = run.at(np.arange(run.length), np.full(run.length, first_pass))
+        key = None
+        if has_shuffle(moves):
+            # Keyed by the shuffled order itself, so it changes exactly when that does.
+            key = Draw(self.seed).key("batches", *indices[:ORDER_SAMPLE].tolist())
+        served, cuts = plan_batches(self.lengths()[indices], rule, key)
+        return Lookup(run, served), cuts

@@ -1,0 +1,98 @@
+"""What every step of an epoch holds on one rank, as a pure function of the order, the seed and a cursor."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+from feedline.core.errors import UsageError
+from feedline.core.source import Draw
+from feedline.order.cursor import Cursor, Deal
+from feedline.order.steps import Batch, Moves, Order, Repeat
+
+
+@dataclass
+class Schedule(ABC):
+    order: Order
+    seed: int
+    rank: int
+    world: int
+
+    @abstractmethod
+    def steps(self, epoch: int) -> int | None:
+        """The steps in a whole epoch, unless it is endless or of unknown length."""
+
+    @abstractmethod
+    def filler_rows(self, cursor: Cursor) -> int:
+        """How many rows of this rank's last batch are filler."""
+
+    @abstractmethod
+    def _deal_lap(self, cursor: Cursor, steps_at_once: Callable[[], int]) -> Iterator[Deal]: ...
+
+    def deals(self, cursor: Cursor, steps_at_once: Callable[[], int]) -> Iterator[Deal]:
+        """The rest of the epoch. `steps_at_once` is asked before each deal, and changes no step."""
+        epoch = cursor.epoch
+        while cursor.epoch == epoch:
+            dealt = None
+            for dealt in self._deal_lap(cursor, steps_at_once):
+                yield dealt
+            if dealt is None and not cursor.position:
+                return  # there is no data, however often it is repeated
+            cursor = self.after_lap(cursor) if dealt is None else dealt.cursor_after(len(dealt))
+
+    def start_of(self, epoch: int) -> Cursor:
+        return Cursor(epoch, origin=epoch * (self.laps or 1) * self.records_in_a_window)
+
+    def next_epoch(self, cursor: Cursor) -> Cursor:
+        later_laps = (self.laps or cursor.lap + 1) - cursor.lap - 1
+        return Cursor(cursor.epoch + 1, origin=self.after_lap(cursor).origin + later_laps * self.records_in_a_window)
+
+    def after_lap(self, cursor: Cursor) -> Cursor:
+        origin = cursor.origin + self._window_size(cursor)
+        if cursor.lap + 1 == self.laps:
+            return Cursor(cursor.epoch + 1, origin=origin)
+        return Cursor(cursor.epoch, cursor.lap + 1, origin=origin)
+
+    @property
+    def laps(self) -> int | None:
+        """How often a final `repeat` runs through the batches."""
+        last = self.order.after[-1] if self.order.after else None
+        return last.times if isinstance(last, Repeat) else 1
+
+    @property
+    def batch_moves(self) -> Moves:
+        after = self.order.after
+        return after[:-1] if after and isinstance(after[-1], Repeat) else after
+
+    @property
+    def size(self) -> int | None:
+        return self.order.shard.size if self.order.shard else None
+
+    @property
+    def records_in_a_window(self) -> int:
+        return self._window_size(Cursor())
+
+    def draw(self, cursor: Cursor) -> Draw:
+        # Windows lie on one endless run of passes, so there the pass tells draws apart and not the epoch.
+        return Draw(self.seed, cursor.epoch if self.size is None else 0)
+
+    def first_pass(self, cursor: Cursor) -> int:
+        return cursor.lap if self.size is None else 0
+
+    def _window_size(self, cursor: Cursor) -> int:
+        """How many records a lap under `shard(size=...)` delivers over all ranks."""
+        records, batch = (self.size or 0) * (cursor.world or self.world), self.order.batch
+        if records and isinstance(batch, Batch) and batch.last == "drop":
+            delivered = 0 if cursor.layout else cursor.position
+            records -= (records - delivered) % (batch.size * self.world)
+        return records
+
+    def _moved(self, cursor: Cursor, position: int, layout: str = "") -> Cursor:
+        return replace(cursor, position=position, world=cursor.world or self.world, layout=layout)
+
+    @staticmethod
+    def _check_layout(cursor: Cursor, layout: str) -> None:
+        if cursor.position and cursor.layout != layout:
+            raise UsageError(
+                f"this state resumes mid-epoch only with {cursor.layout or 'the same order'}, "
+                f"not {layout or 'this one'}: restore those, or call set_epoch({cursor.epoch + 1})"
+            )

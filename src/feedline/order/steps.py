@@ -1,0 +1,141 @@
+"""The steps that decide a dataset's order, as the user wrote them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeAlias
+
+from feedline.core.lazy import lazy
+from feedline.core.ragged import Array
+
+SHARD_MODES = ("global", "stick", "rotate")
+LAST_POLICIES = ("partial", "fill", "drop")
+FILLS = ("wrap", "last")
+
+
+@dataclass(frozen=True)
+class Shuffle:
+    buffer: int | None = None
+    locality: int | None = None
+    reshuffle: bool = True
+    #: How many shuffles came before it in the pipeline.
+    number: int = 0
+    #: In place of the loader's seed, for shuffles that subsets are cut from.
+    seed: int | None = None
+
+
+@dataclass(frozen=True)
+class Repeat:
+    times: int | None
+
+
+@dataclass(frozen=True)
+class Slice:
+    start: int
+    stop: int | None
+
+
+@dataclass(frozen=True)
+class Share:
+    """The part between two fractions of the length."""
+
+    start: float
+    stop: float
+
+
+@dataclass(frozen=True, eq=False)
+class Keep:
+    """The records that pass a filter, found when first needed."""
+
+    find: Callable[[], Array] = field(repr=False)
+
+    @lazy
+    def indices(self) -> Array:
+        return self.find()
+
+
+@dataclass(frozen=True)
+class Shard:
+    rank: int | None = field(default=None, repr=False)
+    world: int | None = field(default=None, repr=False)
+    mode: str = "global"
+    size: int | None = None
+
+
+@dataclass(frozen=True)
+class Batch:
+    size: int
+    last: str = "partial"
+    fill: str | Mapping[str, Any] = field(default="wrap", repr=False)
+
+
+@dataclass(frozen=True)
+class BatchByLength:
+    column: str
+    max_tokens: int | None
+    size: int | None
+    boundaries: tuple[int, ...] | None
+    last: str
+
+
+Move: TypeAlias = Shuffle | Repeat | Slice | Share | Keep
+Moves: TypeAlias = tuple[Move, ...]
+
+
+@dataclass(frozen=True)
+class Order:
+    """Moves of all the records, then of one rank's, and then of its batches."""
+
+    before: Moves = ()
+    shard: Shard | None = None
+    within: Moves = ()
+    batch: Batch | BatchByLength | None = None
+    after: Moves = ()
+
+    @property
+    def moves(self) -> Moves:
+        return (*self.before, *self.within, *self.after)
+
+    @property
+    def reshuffles(self) -> bool:
+        return any(isinstance(move, Shuffle) and move.reshuffle for move in self.moves)
+
+    @property
+    def repeats(self) -> bool:
+        return any(isinstance(move, Repeat) for move in self.moves)
+
+    @property
+    def is_plain(self) -> bool:
+        return self == Order()
+
+    @property
+    def is_endless(self) -> bool:
+        def never_end(moves: Moves, endless: bool) -> bool:
+            for move in moves:
+                is_cut = isinstance(move, Slice) and move.stop is not None
+                endless = move == Repeat(None) or (endless and not is_cut)
+            return endless
+
+        has_size = self.shard is not None and self.shard.size is not None
+        return never_end(self.after, never_end(self.before + self.within, False) and not has_size)
+
+    def then(self, move: Move) -> Order:
+        if isinstance(move, Slice):
+            return replace(self, before=pinned(self.before), within=pinned(self.within))._append(move)
+        return self._append(move)
+
+    def _append(self, move: Move) -> Order:
+        part = "after" if self.batch else "within" if self.shard else "before"
+        moves: Moves = getattr(self, part)
+        if isinstance(move, Shuffle) and moves[-1:] == (Repeat(None),):
+            moves = (*moves[:-1], move, Repeat(None))  # there is no permutation of an endless run
+        else:
+            moves = (*moves, move)
+        changes: dict[str, Any] = {part: moves}
+        return replace(self, **changes)
+
+
+def pinned(moves: Moves) -> Moves:
+    """Make fixed shuffles ignore the loader's seed, so that subsets cut from them never overlap."""
+    return tuple(replace(move, seed=0) if isinstance(move, Shuffle) and move.seed is None else move for move in moves)

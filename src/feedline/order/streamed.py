@@ -1,0 +1,196 @@
+"""The schedule of records that come only in order. Every rank reads them all, and keeps its own."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from itertools import count, islice
+from typing import NamedTuple
+
+import numpy as np
+
+from feedline.core.columns import Sample
+from feedline.core.random import derive
+from feedline.core.source import Draw, Picks, Stream
+from feedline.order.arrange import Records, length_after, shuffle_key
+from feedline.order.batches import EvenCutter, no_full_batch
+from feedline.order.cursor import Cursor, Deal
+from feedline.order.indexed import IndexedSchedule
+from feedline.order.schedule import Schedule
+from feedline.order.steps import Batch, Move, Moves, Repeat, Shuffle, Slice
+
+DRAWS_AT_ONCE = 1024
+
+
+class Item(NamedTuple):
+    number: int
+    pass_number: int
+    sample: Sample
+
+
+@dataclass
+class StreamSchedule(Schedule):
+    stream: Stream
+    selection: Moves
+    #: Under `shard(size=...)`: the items after the latest window, and their origin, to save reading up to it.
+    _rest: tuple[int, Iterator[Item]] | None = None
+    _filler_seen: int = 0
+
+    def steps(self, epoch: int) -> int | None:
+        counted = self._as_indexed()
+        return None if counted is None else counted.steps(epoch)
+
+    def filler_rows(self, cursor: Cursor) -> int:
+        counted = self._as_indexed()
+        return self._filler_seen if counted is None else counted.filler_rows(cursor)
+
+    def _as_indexed(self) -> IndexedSchedule | None:
+        """A schedule with as many steps as this one, if that is known."""
+        if self.size is not None:
+            length = self.world
+        elif self.stream.length is not None:
+            length = length_after(self.stream.length, self.selection)
+        else:
+            return None
+        records = Records.plain(length)
+        return IndexedSchedule(self.order, self.seed, self.rank, self.world, records, lambda: np.empty(0))
+
+    def _deal_lap(self, cursor: Cursor, steps_at_once: Callable[[], int]) -> Iterator[Deal]:
+        batch = self.order.batch
+        assert batch is None or isinstance(batch, Batch)
+        step_size = self.world * (batch.size if batch else 1)
+        feed = _Feed(self._lap_items(cursor), keep_first=step_size)
+        feed.skip(cursor.position)
+        while True:
+            # Looking ahead shows where the stream ends while there is still time to even out the ranks.
+            steps = steps_at_once()
+            wanted = steps * step_size + (self.world if batch and batch.last == "partial" else 1)
+            if batch and batch.last == "drop":
+                wanted = (steps + 1) * step_size
+            is_final = feed.fill(wanted) < wanted and feed.error is None
+            available = len(feed.items) if is_final else min(len(feed.items) // step_size, steps) * step_size
+            first_own = (self.rank - feed.position) % self.world
+            remaining = -(((np.arange(self.world) - feed.position) % self.world - available) // self.world)
+            cutter = EvenCutter(remaining, self.rank, batch)
+            if cutter.steps:
+                offsets, cuts, valid = cutter.rows(np.arange(cutter.steps))
+                items = [self._item_at(feed, first_own + offset * self.world) for offset in offsets.tolist()]
+                numbers, passes, samples = zip(*items, strict=True)
+                picks = Picks(np.array(numbers), np.array(passes), self.draw(cursor), samples)
+                self._filler_seen = 0 if valid is None else int((~valid[cuts[-2] :]).sum())
+                yield Deal(picks, cuts, valid, partial(self._after, cursor, feed.position, cutter, is_final))
+            elif batch and batch.last == "drop" and is_final and not feed.position:
+                raise no_full_batch(available, self.world)
+            if feed.error is not None and len(feed.items) - available < step_size:
+                raise feed.error
+            if is_final:
+                return
+            feed.advance(available)
+
+    def _item_at(self, feed: "_Feed", offset: int) -> Item:
+        if offset < len(feed.items):
+            return feed.items[offset]
+        assert isinstance(self.order.batch, Batch)
+        fill, total = self.order.batch.fill, feed.position + len(feed.items)
+        if isinstance(fill, Mapping):
+            return Item(-1, 0, dict(fill))
+        if fill == "wrap":
+            return feed.first[(feed.position + offset) % total]
+        own = offset - (offset - len(feed.items)) // self.world * self.world - self.world
+        return feed.items[own] if own >= 0 else feed.latest[own] if -own <= len(feed.latest) else feed.first[0]
+
+    def _after(self, cursor: Cursor, position: int, cutter: EvenCutter, is_final: bool, steps: int) -> Cursor:
+        if is_final and steps == cutter.steps:
+            return self.after_lap(cursor)
+        return self._moved(cursor, position + cutter.delivered(steps))
+
+    def _lap_items(self, cursor: Cursor) -> Iterator[Item]:
+        lanes, draw = cursor.world or self.world, self.draw(cursor)
+        moves = [(move, 1) for move in self.selection + self.order.before]
+        moves += [(move, lanes) for move in self.order.within]
+        if self.size is None:
+            yield from self._moved_items(moves, draw, self.first_pass(cursor))
+            return
+        rest, self._rest = self._rest, None
+        if rest is not None and rest[0] == cursor.origin:
+            items = rest[1]
+        else:
+            items = islice(self._moved_items([*moves, (Repeat(None), 1)], draw, 0), cursor.origin, None)
+        window = self._window_size(cursor)
+        yield from islice(items, window)
+        self._rest = cursor.origin + window, items
+
+    def _moved_items(self, moves: list[tuple[Move, int]], draw: Draw, pass_number: int) -> Iterator[Item]:
+        """One pass through `moves`, each with the number of ranks that it applies to separately."""
+        if not moves:
+            samples = self.stream.samples(draw.child(pass_number) if pass_number else draw)
+            yield from (Item(number, pass_number, sample) for number, sample in enumerate(samples))
+            return
+        *earlier, (move, lanes) = moves
+        match move:
+            case Repeat(times):
+                for lap in count() if times is None else range(times):
+                    item = None
+                    for item in self._moved_items(earlier, draw, pass_number * (times or 1) + lap):
+                        yield item
+                    if item is None:
+                        return
+            case Slice(start, stop):
+                items = self._moved_items(earlier, draw, pass_number)
+                yield from islice(items, start * lanes, None if stop is None else stop * lanes)
+            case Shuffle(buffer=int(buffer)):
+                key = int(derive(shuffle_key(draw, move, 0), pass_number if move.reshuffle else 0)[0])
+                yield from _shuffle(self._moved_items(earlier, draw, pass_number), buffer, lanes, key)
+
+
+def _shuffle(items: Iterable[Item], buffer: int, lanes: int, key: int) -> Iterator[Item]:
+    """Shuffle through a buffer for each lane, so that every item keeps its position modulo `lanes`."""
+    pools: list[list[Item]] = [[] for _ in range(lanes)]
+    draws = (d for at in count(0, DRAWS_AT_ONCE) for d in derive(key, np.arange(at, at + DRAWS_AT_ONCE)).tolist())
+
+    def pop(pool: list[Item]) -> Item:
+        chosen = next(draws) % len(pool)
+        pool[chosen], pool[-1] = pool[-1], pool[chosen]
+        return pool.pop()
+
+    served = 0
+    for position, item in enumerate(items):
+        pool = pools[position % lanes]
+        pool.append(item)
+        if len(pool) == buffer:
+            served += 1
+            yield pop(pool)
+    while pool := pools[served % lanes]:
+        served += 1
+        yield pop(pool)
+
+
+class _Feed:
+    """The items from `position` on, read ahead. An error waits until the items before it are served."""
+
+    def __init__(self, source: Iterator[Item], keep_first: int) -> None:
+        self._source, self._keep = source, keep_first
+        self.position = 0
+        self.items: list[Item] = []
+        self.error: Exception | None = None
+        # Filler comes from the lap's first items, or the latest before `position`.
+        self.first: list[Item] = []
+        self.latest: list[Item] = []
+
+    def fill(self, count: int) -> int:
+        try:
+            if self.error is None:
+                self.items.extend(islice(self._source, max(count - len(self.items), 0)))
+        except Exception as error:
+            self.error = error
+        if len(self.first) < self._keep:
+            self.first = (self.first[: self.position] + self.items)[: self._keep]
+        return len(self.items)
+
+    def advance(self, count: int) -> None:
+        self.latest = (self.latest + self.items[:count])[-self._keep :]
+        self.position += count
+        del self.items[:count]
+
+    def skip(self, count: int) -> None:
+        while self.position < count and (found := self.fill(min(count - self.position, self._keep))):
+            self.advance(found)

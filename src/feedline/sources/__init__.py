@@ -1,0 +1,1 @@
+"""Arrays, sequences and generators as sources, and combinations of sources."""

@@ -1,0 +1,110 @@
+"""Columns that are in memory."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from feedline.core.columns import Blobs, Column, Columns, row_count, size_in_bytes, take
+from feedline.core.errors import UsageError, check_columns
+from feedline.core.lazy import lazy
+from feedline.core.ragged import Array, Ragged
+from feedline.core.random import digest
+from feedline.core.schema import NUMERIC_KINDS, Schema, conform, field_of
+from feedline.core.source import Picks, Source
+
+#: A column's fingerprint covers rows spread evenly over it, up to this many bytes and Python values.
+FINGERPRINT_BYTES = 32 << 20
+FINGERPRINT_VALUES = 10_000
+
+
+class Arrays(Source):
+    def __init__(self, columns: Columns) -> None:
+        self.columns = columns
+
+    @property
+    def length(self) -> int:
+        return row_count(self.columns)
+
+    @property
+    def names(self) -> tuple[str, ...] | None:
+        return tuple(self.columns) or None
+
+    @lazy
+    def schema(self) -> Schema:
+        return {name: field_of(column) for name, column in self.columns.items()}
+
+    def read(self, picks: Picks, columns: Sequence[str] | None) -> Columns:
+        return {
+            name: take(self.columns[name], picks.indices) for name in (self.columns if columns is None else columns)
+        }
+
+    def row_lengths(self, column: str) -> Array | None:
+        stored = self.columns[column]
+        return stored.lengths if isinstance(stored, Ragged) else None
+
+    def fingerprint(self) -> str:
+        return digest(self.length, *(digest(name, _digest_of(self.columns[name])) for name in sorted(self.columns)))
+
+
+class Cached(Arrays):
+    """Another dataset's rows, which `load` makes when they are first needed."""
+
+    def __init__(self, load: Callable[[], Columns], names: tuple[str, ...] | None, original: Source) -> None:
+        self._load, self._names, self.classes = load, names, original.classes
+
+    @lazy
+    def columns(self) -> Columns:
+        return self._load()
+
+    @property
+    def names(self) -> tuple[str, ...] | None:
+        return self._names
+
+    def read(self, picks: Picks, columns: Sequence[str] | None) -> Columns:
+        check_columns(columns or (), self.columns)
+        return super().read(picks, columns)
+
+
+def as_columns(arrays: Mapping[str, Any]) -> Columns:
+    """The user's arrays, checked but not copied."""
+    if not isinstance(arrays, Mapping) or not arrays or not all(isinstance(name, str) for name in arrays):
+        raise UsageError('from_arrays takes a dict of columns by name, such as {"x": x, "y": y}')
+    columns = {name: _as_column(name, values) for name, values in arrays.items()}
+    if len({len(column) for column in columns.values()}) > 1:
+        lengths = ", ".join(f"{name!r} has {len(column)}" for name, column in columns.items())
+        raise UsageError(f"the columns must have as many rows as each other, but {lengths}")
+    return columns
+
+
+def _as_column(name: str, values: Any) -> Column:
+    if isinstance(values, Ragged):
+        return values.checked()
+    if isinstance(values, list | tuple):
+        field = field_of(list(values))
+        return conform(name, list(values), field) if field.is_numeric else list(values)
+    array = np.asarray(values)
+    if array.ndim == 0:
+        raise UsageError(f"column {name!r} must be an array or a list with a row for each record")
+    if array.dtype.kind not in NUMERIC_KINDS:
+        return _as_column(name, array.tolist())
+    return array if array.dtype.isnative else array.astype(array.dtype.name)
+
+
+def _digest_of(column: Column) -> str:
+    stride = size_in_bytes(column) // FINGERPRINT_BYTES + 1
+    if isinstance(column, list):
+        return digest(*map(_content, column[:: max(stride, len(column) // FINGERPRINT_VALUES)]))
+    some = column[::stride]
+    return digest(_content(some.data if isinstance(some, Blobs) else some))
+
+
+def _content(value: Any) -> object:
+    """What a value holds. Other objects stand for their type, since their reprs can hold addresses."""
+    if isinstance(value, Ragged):
+        return _content(value.values), _content(value.offsets)
+    if isinstance(value, np.ndarray | np.generic) and not value.dtype.hasobject:
+        return digest(value.dtype.name, value.shape, value.tobytes())
+    if isinstance(value, list | tuple):
+        return [_content(item) for item in value]
+    return value if isinstance(value, int | float | str | bytes) else type(value).__name__

@@ -1,0 +1,1 @@
+"""Bytes: reading files at scattered places, checksums, and publishing a folder atomically."""

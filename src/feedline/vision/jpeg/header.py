@@ -1,0 +1,174 @@
+"""Reads a JPEG's marker segments, up to its first scan. Nothing in them is trusted."""
+
+from typing import Any
+
+import numpy as np
+
+from feedline.core.jit import helper, inlined, kernel
+from feedline.core.ragged import Array, Ragged
+
+MARKER = 0xFF
+SOF0, SOF1, SOF15 = 0xC0, 0xC1, 0xCF
+DHT, JPG, DAC = 0xC4, 0xC8, 0xCC  # these three lie among the SOF markers
+RST0, RST7, SOI, EOI, SOS, DQT, DRI = 0xD0, 0xD7, 0xD8, 0xD9, 0xDA, 0xDB, 0xDD
+APP0, APP1, APP14 = 0xE0, 0xE1, 0xEE
+TEM = 0x01
+
+BLOCK_SIDE = 8
+BLOCK_SIZE = 64
+MAX_COMPONENTS = 3
+MAX_CODE_BITS = 16
+MAX_SYMBOLS = 256
+TABLE_SLOTS = 4  # for DC tables, and as many again for AC tables
+MAX_KEPT_SEGMENTS = 24
+SEGMENT_PREAMBLE = 4  # the marker and the length
+_EXIF, _XMP = tuple(b"Exif"), tuple(b"http")
+
+# Positions are byte offsets into the file; 0 means absent.
+HEADER = np.dtype(
+    [
+        ("height", np.int64),
+        ("width", np.int64),
+        ("components", np.int64),
+        ("frame", np.int64),  # the SOF segment
+        ("scan_header", np.int64),  # the SOS segment
+        ("scan", np.int64),  # the entropy-coded data; 0 unless the file is a JPEG
+        ("exif", np.int64),
+        ("xmp", np.int64),
+        ("spliceable", np.int64),  # the fields below hold only where this is set
+        ("restart_interval", np.int64),
+        ("mcu_height", np.int64),
+        ("mcu_width", np.int64),
+        ("tables", np.int64, 2 * TABLE_SLOTS),  # each Huffman table's counts
+        ("dc_slot", np.int64, MAX_COMPONENTS),
+        ("ac_slot", np.int64, MAX_COMPONENTS),
+        ("kept_count", np.int64),
+        ("kept", np.int64, MAX_KEPT_SEGMENTS),  # the segments that a spliced JPEG needs
+    ]
+)
+
+
+def read_headers(files: Ragged) -> Array:
+    headers = np.zeros(len(files), HEADER)
+    _read_headers(files.values, files.offsets, headers)
+    return headers
+
+
+@kernel
+def _read_headers(data: Array, offsets: Array, headers: Array) -> None:
+    for row in range(len(headers)):
+        _read_header(data[offsets[row] : offsets[row + 1]], headers[row])
+
+
+@inlined
+def read_u16(data: Array, at: int) -> Any:
+    return np.int64(data[at]) << 8 | np.int64(data[at + 1])
+
+
+@inlined
+def segment_end(data: Array, segment: int) -> Any:
+    return segment + 2 + read_u16(data, segment + 2)
+
+
+@inlined
+def mcu_grid(header: Any) -> tuple[int, int]:
+    """The rows and columns of minimum coded units."""
+    return -(-header.height // header.mcu_height), -(-header.width // header.mcu_width)
+
+
+@inlined
+def blocks_in_mcu(header: Any, component: int) -> Any:
+    return header.mcu_height * header.mcu_width // BLOCK_SIZE if component == 0 else 1
+
+
+@helper
+def _read_header(data: Array, header: Any) -> None:
+    if len(data) < 2 or data[0] != MARKER or data[1] != SOI:
+        return
+    at, regular = 2, True
+    while at + SEGMENT_PREAMBLE <= len(data):
+        marker = data[at + 1]
+        if data[at] != MARKER or marker in (0, MARKER, TEM) or RST0 <= marker <= RST7:
+            at += 1  # decoders pass over stray bytes between segments
+            continue
+        body, end = at + SEGMENT_PREAMBLE, segment_end(data, at)
+        if marker in (SOI, EOI) or end > len(data):
+            return
+        is_frame = SOF0 <= marker <= SOF15 and marker not in (DHT, JPG, DAC)
+        if is_frame:
+            if header.frame or end - body < 6:
+                return
+            header.frame = at
+            header.height, header.width = read_u16(data, body + 1), read_u16(data, body + 3)
+            header.components = data[body + 5]
+        elif marker == DHT:
+            regular &= _find_tables(data, body, end, header)
+        elif marker == DRI and end - body == 2:
+            header.restart_interval = read_u16(data, body)
+        elif marker == APP1 and end - body >= len(_EXIF):
+            name = (data[body], data[body + 1], data[body + 2], data[body + 3])
+            if name == _EXIF and not header.exif:
+                header.exif = at
+            elif name == _XMP and not header.xmp:
+                header.xmp = at
+        elif marker == SOS:
+            if header.height and header.width:
+                header.scan_header, header.scan = at, end
+                header.spliceable = regular and _read_sampling(data, header) and _read_scan(data, header)
+            return
+        # APP0 and APP14 decide the colour space.
+        if is_frame or marker in (DHT, DQT, APP0, APP14):
+            regular &= header.kept_count < MAX_KEPT_SEGMENTS
+            if regular:
+                header.kept[header.kept_count] = at
+                header.kept_count += 1
+        at = end
+
+
+@helper
+def _find_tables(data: Array, at: int, end: int, header: Any) -> bool:
+    while at + 1 + MAX_CODE_BITS <= end:
+        is_ac, slot = data[at] >> 4, data[at] & 15
+        symbols, free_codes = 0, 1
+        for bits in range(1, MAX_CODE_BITS + 1):
+            symbols += data[at + bits]
+            free_codes = 2 * free_codes - data[at + bits]
+        if is_ac > 1 or slot >= TABLE_SLOTS or symbols > MAX_SYMBOLS or free_codes < 1:
+            return False
+        header.tables[np.int64(is_ac * TABLE_SLOTS + slot)] = at + 1
+        at += 1 + MAX_CODE_BITS + symbols
+    return at == end
+
+
+@helper
+def _read_sampling(data: Array, header: Any) -> bool:
+    """Whether this is a sequential 8-bit frame, grey or with a usual chroma sampling."""
+    body, count = header.frame + SEGMENT_PREAMBLE, header.components
+    if data[header.frame + 1] not in (SOF0, SOF1) or data[body] != 8 or count not in (1, MAX_COMPONENTS):
+        return False
+    if segment_end(data, header.frame) != body + 6 + 3 * count:
+        return False
+    factors = body + 7  # one nibble across and one down, in each component's three bytes
+    luma = 0x11 if count == 1 else np.int64(data[factors])  # a lone component is never interleaved
+    header.mcu_width, header.mcu_height = (luma >> 4) * BLOCK_SIDE, (luma & 15) * BLOCK_SIDE
+    plain_chroma = count == 1 or data[factors + 3] == data[factors + 6] == 0x11
+    return bool(plain_chroma and luma in (0x11, 0x21, 0x12, 0x22, 0x41))
+
+
+@helper
+def _read_scan(data: Array, header: Any) -> bool:
+    """Whether the scan holds every coefficient of every component, and restarts only between rows."""
+    body, count = header.scan_header + SEGMENT_PREAMBLE, header.components
+    if header.scan != body + 4 + 2 * count or data[body] != count:
+        return False
+    for component in range(count):
+        identifier, slots = data[body + 1 + 2 * component], np.int64(data[body + 2 + 2 * component])
+        dc, ac = slots >> 4, TABLE_SLOTS + (slots & 15)
+        if identifier != data[header.frame + SEGMENT_PREAMBLE + 6 + 3 * component]:
+            return False
+        if dc >= TABLE_SLOTS or ac >= 2 * TABLE_SLOTS or not (header.tables[dc] and header.tables[ac]):
+            return False
+        header.dc_slot[component], header.ac_slot[component] = dc, ac
+    first, last, approximation = data[header.scan - 3], data[header.scan - 2], data[header.scan - 1]
+    whole_spectrum = first == 0 and last == BLOCK_SIZE - 1 and approximation == 0
+    return bool(whole_spectrum and header.restart_interval % mcu_grid(header)[1] == 0)

@@ -1,0 +1,78 @@
+"""Decodes whatever libjpeg-turbo's strict mode does not, and refuses what Pillow would fill with grey."""
+
+import io
+from functools import cache
+
+import numpy as np
+from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
+
+from feedline.core.errors import DataError
+from feedline.core.ragged import Array
+from feedline.vision.images import check_size
+
+_END_OF_IMAGE = b"\xff\xd9"
+_JUNK = bytes(range(0x40, 0xC0))
+_SIXTEEN_BIT_MAX = 0xFFFF
+
+
+def decode(data: bytes, mode: str | None, orient: bool) -> Array:
+    """(H, W, C) pixels in a Pillow `mode`, or as stored if that is None."""
+    if not data:
+        raise DataError("the image is empty (0 bytes)")
+    try:
+        stream = _Unpadded(data)
+        image: Image.Image = Image.open(stream, formats=_safe_formats())
+        check_size(image.height, image.width)
+        stream.loading = True
+        image.load()
+        if orient:
+            ImageOps.exif_transpose(image, in_place=True)
+        pixels = np.array(image if mode is None else _convert(image, mode))
+    except UnidentifiedImageError:
+        raise DataError(f"it is not an image, or its header is damaged; it starts with {data[:8]!r}") from None
+    except DataError:
+        raise
+    except Exception as error:  # Pillow's plugins raise all kinds
+        raise DataError(f"the image cannot be decoded: {error}") from error
+    return pixels.reshape(image.height, image.width, -1)
+
+
+def decode_jpeg(data: bytes, scan: int, mode: str | None) -> Array:
+    """Decode a JPEG whose first scan starts at `scan`, unless its data ends early.
+
+    libjpeg fills missing rows with grey and Pillow hides the warning. Junk placed after the data tells:
+    a whole image never reads it.
+    """
+    end = data.find(_END_OF_IMAGE, scan)
+    body = data if end < 0 else data[:end]
+    pixels = decode(body + _END_OF_IMAGE, mode, orient=False)
+    if not np.array_equal(pixels, decode(body + _JUNK + _END_OF_IMAGE, mode, orient=False)):
+        raise DataError("the JPEG is truncated: its data ends before its last row")
+    return pixels
+
+
+def _convert(image: Image.Image, mode: str) -> Image.Image:
+    if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip
+        image = Image.fromarray((np.clip(np.asarray(image), 0, _SIXTEEN_BIT_MAX) >> 8).astype(np.uint8))
+    elif image.mode == "P" and "transparency" in image.info:
+        image = image.convert("RGBA")  # the same colours, without Pillow's warning
+    return image if image.mode == mode else image.convert(mode)
+
+
+@cache
+def _safe_formats() -> list[str]:
+    """Every format but EPS, which is a program that Pillow has Ghostscript run, and IPTC, which can hold one."""
+    Image.init()
+    return [name for name in Image.ID if name not in ("EPS", "IPTC")]
+
+
+class _Unpadded(io.BytesIO):
+    """Keeps Pillow from padding a truncated image where a program has set LOAD_TRUNCATED_IMAGES."""
+
+    loading = False
+
+    def read(self, size: int | None = -1) -> bytes:
+        data = super().read(size)
+        if size and not data and self.loading and ImageFile.LOAD_TRUNCATED_IMAGES:
+            raise OSError("image file is truncated")
+        return data

@@ -1,0 +1,102 @@
+"""Which source pixels make each output pixel along one axis, and with what weights. The filters are Pillow's."""
+
+from typing import Any
+
+import numpy as np
+
+from feedline.core.jit import helper, inlined, kernel
+from feedline.core.ragged import Array
+from feedline.vision.geometry import EXTENT, FLIPPED, HIGH, LENGTH, LOW, RESIZED, SOURCE, START, Filter
+
+CUBIC_SHARPNESS = -0.5
+_NONE, _NEAREST, _BICUBIC, _ALIASED = map(int, (Filter.NONE, Filter.NEAREST, Filter.BICUBIC, Filter.ALIASED_BILINEAR))
+
+
+@inlined
+def _locate(window: Array, offset: int) -> Any:
+    return window[START] + (window[LENGTH] - 1 - offset if window[FLIPPED] else offset)
+
+
+@inlined
+def _scales(axis: Array, resampling: int) -> tuple[float, float, float]:
+    """Source pixels per resized pixel, how much the filter is widened, and how far it then reaches."""
+    step = axis[SOURCE, LENGTH] / axis[RESIZED, EXTENT]
+    widening = 1.0 if resampling == _ALIASED else max(step, 1.0)
+    if resampling in (_NONE, _NEAREST):
+        return step, widening, 0.5
+    return step, widening, widening * (2.0 if resampling == _BICUBIC else 1.0)
+
+
+@inlined
+def _span(axis: Array, centre: float, reach: float) -> tuple[int, int]:
+    """The offsets in the source window that lie within `reach` of `centre`."""
+    return max(int(centre - reach + 0.5), 0), min(int(centre + reach + 0.5), axis[SOURCE, LENGTH])
+
+
+@inlined
+def _weight(distance: float, resampling: int) -> float:
+    x = abs(distance)
+    if resampling in (_NONE, _NEAREST):
+        return 1.0
+    if resampling != _BICUBIC:
+        return max(1.0 - x, 0.0)
+    if x < 1.0:
+        return ((CUBIC_SHARPNESS + 2.0) * x - (CUBIC_SHARPNESS + 3.0)) * x * x + 1.0
+    return (((x - 5.0) * x + 8.0) * x - 4.0) * CUBIC_SHARPNESS if x < 2.0 else 0.0
+
+
+@helper
+def source_range(axis: Array, resampling: int) -> tuple[int, int]:
+    """The source pixels that the output depends on: never none, and never outside the image."""
+    step, _, reach = _scales(axis, resampling)
+    source, resized = axis[SOURCE], axis[RESIZED]
+    reach += resampling == _NEAREST  # its centres drift by rounding
+    first = _locate(source, _span(axis, (resized[LOW] + 0.5) * step, reach)[0])
+    last = _locate(source, _span(axis, (resized[HIGH] - 0.5) * step, reach)[1] - 1)
+    low = min(max(min(first, last), source[LOW]), source[EXTENT] - 1)
+    return low, max(min(max(first, last) + 1, source[HIGH]), low + 1)
+
+
+@kernel
+def source_boxes(windows: Array, resampling: int, boxes: Array) -> None:
+    """Fill `boxes` with the top, left, bottom and right of what each image's output depends on."""
+    for image in range(len(windows)):
+        for axis in range(2):
+            boxes[image, axis], boxes[image, 2 + axis] = source_range(windows[image, axis], resampling)
+
+
+@helper
+def tap_count(axis: Array, resampling: int, low: int, high: int) -> int:
+    return min(int(np.ceil(2.0 * _scales(axis, resampling)[2])), high - low)
+
+
+@helper
+def fill_taps(axis: Array, resampling: int, low: int, high: int, unit: Any, firsts: Array, weights: Array) -> None:
+    """Output pixel i is `weights[i]` times the source pixels from `low + firsts[i]` on, all below `high`."""
+    step, widening, reach = _scales(axis, resampling)
+    source, resized, taps = axis[SOURCE], axis[RESIZED], weights.shape[1]
+    narrowing, rounding = 1.0 / widening, 0.5 if unit > 1 else 0.0
+    nearest_centre, nearest_at = step / 2, 0
+    for position in range(resized[START], resized[START] + resized[LENGTH]):
+        output = position - resized[START]
+        output = resized[LENGTH] - 1 - output if resized[FLIPPED] else output
+        centre = (position + 0.5) * step
+        start, stop = _span(axis, centre, reach)
+        if resampling == _NEAREST:
+            while nearest_at < position:  # Pillow adds up its steps, and the rounding decides ties
+                nearest_centre, nearest_at = nearest_centre + step, nearest_at + 1
+            start, stop = int(nearest_centre), int(nearest_centre) + 1
+        first = max(min(_locate(source, start), _locate(source, stop - 1), high - taps), low)
+        firsts[output] = first - low
+        for tap in range(taps):
+            weights[output, tap] = 0
+        if not resized[LOW] <= position < resized[HIGH]:
+            continue
+        total = 0.0
+        for offset in range(start, stop):
+            total += _weight((offset - centre + 0.5) * narrowing, resampling)
+        for offset in range(start, stop):
+            weight = _weight((offset - centre + 0.5) * narrowing, resampling) / total * unit
+            pixel = _locate(source, offset)
+            if max(first, source[LOW]) <= pixel < min(first + taps, source[HIGH]):
+                weights[output, pixel - first] = weight + np.copysign(rounding, weight)
