@@ -11,6 +11,7 @@ from contextlib import closing, suppress
 from functools import partial
 from typing import Any, Self
 
+from feedline.core import memory
 from feedline.core.errors import (
     DataError,
     UnknownLengthError,
@@ -141,6 +142,7 @@ class Loader:
             with suppress(ValueError):  # another thread is inside it, and will find the loader closed
                 iterator.close()
         self._close_pool()
+        memory.release_spare()
 
     def __enter__(self) -> Self:
         return self

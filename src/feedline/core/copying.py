@@ -1,31 +1,59 @@
-"""The one kernel that moves scattered runs of bytes: it gathers rows, pads them and reads mapped files."""
+"""Copies scattered runs of bytes to one buffer: rows from arrays, and values from mapped files."""
 
 import math
 
 import numpy as np
 
-from feedline.core.jit import copy_from_address, kernel, prefetch
+from feedline.core.jit import copy_from_address, inlined, kernel, prefetch
+from feedline.core.memory import CACHE_LINE
 from feedline.core.ragged import Array
 
-CACHE_LINE = 64
-RUNS_AHEAD = 12  # far enough to hide a miss to main memory
-PREFETCH_BYTES = 256  # the hardware follows longer runs unaided
+RUNS_AHEAD = 16  # far enough to hide a miss to main memory
+PREFETCH_BYTES = 1024  # the hardware follows longer runs unaided
+
+
+@inlined
+def copy_run(bases: Array, which: Array, starts: Array, offsets: Array, width: int, out: Array, run: int) -> None:
+    """Copy from `starts[run]` bytes past the address `bases[which[run]]` to items `offsets[run:run + 2]` of `out`.
+
+    Items have `width` bytes. Runs should come in order, and the caller checks that all are in bounds.
+    """
+    ahead = min(run + RUNS_AHEAD, len(starts) - 1)
+    address, size = bases[which[ahead]] + starts[ahead], (offsets[ahead + 1] - offsets[ahead]) * width
+    for line in range(address & -CACHE_LINE, address + min(size, PREFETCH_BYTES), CACHE_LINE):
+        prefetch(line)
+    _copy(bases[which[run]] + starts[run], out, offsets[run] * width, (offsets[run + 1] - offsets[run]) * width)
 
 
 @kernel
-def copy_runs(addresses: Array, sizes: Array, out: Array, targets: Array) -> None:
-    """Copy `sizes[i]` bytes from `addresses[i]` to `out[targets[i]:]`. The caller checks all three."""
-    for run in range(len(addresses)):
-        ahead = min(run + RUNS_AHEAD, len(addresses) - 1)
-        first_line = addresses[ahead] & -CACHE_LINE
-        for line in range(first_line, addresses[ahead] + min(sizes[ahead], PREFETCH_BYTES), CACHE_LINE):
-            prefetch(line)
-        copy_from_address(addresses[run], out, targets[run], sizes[run])
+def copy_runs(bases: Array, which: Array, starts: Array, offsets: Array, width: int, out: Array) -> None:
+    for run in range(len(starts)):
+        copy_run(bases, which, starts, offsets, width, out, run)
 
 
-def copy_rows(values: Array, starts: Array, counts: Array, out: Array, targets: Array) -> None:
-    """`out[targets[i]:][:counts[i]] = values[starts[i]:][:counts[i]]` for every i."""
+@inlined
+def _copy(address: int, out: Array, at: int, size: int) -> None:
+    """Short runs go in moves of constant size, which compile to a few instructions in place of a call."""
+    if size >= PREFETCH_BYTES or size < 4:
+        copy_from_address(address, out, at, size)
+    elif size >= 32:
+        _copy_in_moves(address, out, at, size, 32)
+    elif size >= 8:
+        _copy_in_moves(address, out, at, size, 8)
+    else:
+        _copy_in_moves(address, out, at, size, 4)
+
+
+@inlined
+def _copy_in_moves(address: int, out: Array, at: int, size: int, move: int) -> None:
+    for done in range(0, size, move):
+        offset = min(done, size - move)  # the last move overlaps the one before it
+        copy_from_address(address + offset, out, at + offset, move)
+
+
+def copy_rows(values: Array, starts: Array, offsets: Array, out: Array) -> None:
+    """Fill `out[offsets[i]:offsets[i + 1]]` from `values[starts[i]:]`, for every i."""
     values = np.ascontiguousarray(values)
     width = values.itemsize * math.prod(values.shape[1:])
-    addresses = values.ctypes.data + starts * width
-    copy_runs(addresses, counts * width, out.reshape(-1).view(np.uint8), targets * width)
+    base = np.array([values.ctypes.data])
+    copy_runs(base, np.zeros_like(starts), starts * width, offsets, width, out.reshape(-1).view(np.uint8))

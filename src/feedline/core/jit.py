@@ -18,13 +18,17 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _I32, _I64, _BYTES = ir.IntType(32), ir.IntType(64), ir.IntType(8).as_pointer()
 
 
-def kernel(function: Function) -> Function:
+def kernel(function: Function, nogil: bool = True) -> Function:
     """Compile on first call, release the GIL, and cache on disk where some folder is writable."""
-    options = {"nogil": True, "error_model": "numpy"}
     try:
-        return cast(Function, numba.njit(cache=True, **options)(function))
+        return cast(Function, numba.njit(cache=True, nogil=nogil, error_model="numpy")(function))
     except RuntimeError:
-        return cast(Function, numba.njit(**options)(function))
+        return cast(Function, numba.njit(nogil=nogil, error_model="numpy")(function))
+
+
+def brief_kernel(function: Function) -> Function:
+    """A `kernel` that keeps the GIL, since getting it back would take longer than its work."""
+    return kernel(function, nogil=False)
 
 
 def helper(function: Function) -> Function:

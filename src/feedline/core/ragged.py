@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from feedline.core import memory
 from feedline.core.errors import UsageError
 
 Array: TypeAlias = NDArray[Any]
@@ -115,8 +116,8 @@ class Ragged:
         offsets = offsets_of(sizes)
         if isinstance(self.values, Ragged):
             return Ragged(self.values.take(spans(starts, sizes)), offsets)
-        values = np.empty((offsets[-1], *self.values.shape[1:]), self.values.dtype)
-        copy_rows(self.values, starts, sizes, values, offsets[:-1])
+        values = memory.empty((offsets[-1], *self.values.shape[1:]), self.values.dtype)
+        copy_rows(self.values, starts, offsets, values)
         return Ragged(values, offsets, None if self.shapes is None else self.shapes[indices])
 
     @staticmethod

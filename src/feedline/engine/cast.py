@@ -2,10 +2,14 @@
 
 import numpy as np
 
+from feedline.core import memory
 from feedline.core.columns import Column
 from feedline.core.errors import RowError, UsageError, each_row
 from feedline.core.ragged import Array, Ragged
 from feedline.core.schema import NUMERIC_KINDS, Field, conform, field_of
+
+#: For fewer values than this, loading a kernel would cost more than it ever saved.
+MANY = 1 << 14
 
 
 def cast(name: str, column: Column, target: str | Field) -> Column:
@@ -32,10 +36,13 @@ def _cast_value(name: str, value: object, dtype: str) -> object:
 def _cast_rows(name: str, values: Array, dtype: str) -> Array:
     if values.dtype.kind not in NUMERIC_KINDS:
         raise UsageError(f"column {name!r} does not hold numbers, so cast cannot make it {dtype}: use map")
+    if values.dtype == dtype:
+        return values
+    result = memory.empty(values.shape, dtype)
+    if _cast_many_integers(values, result):
+        return result
     with np.errstate(invalid="ignore", over="ignore"):
-        result = values.astype(dtype, copy=False)
-        if result is values or not values.size or _surely_kept(values, result.dtype):
-            return result
+        np.copyto(result, values, casting="unsafe")
         if values.dtype.kind in "iu":
             changed = (result.astype(values.dtype) != values) | ((result < 0) != (values < 0))
         elif result.dtype.kind in "iu":
@@ -49,8 +56,9 @@ def _cast_rows(name: str, values: Array, dtype: str) -> Array:
     raise RowError(where[0], UsageError(problem))
 
 
-def _surely_kept(values: Array, dtype: np.dtype[np.generic]) -> bool:
-    if values.dtype.kind not in "iu" or dtype.kind not in "iu":
+def _cast_many_integers(values: Array, result: Array) -> bool:
+    if values.size < MANY or values.dtype.kind not in "iu" or result.dtype.kind not in "iu":
         return False
-    limits = np.iinfo(dtype.name)
-    return bool(limits.min <= values.min() and values.max() <= limits.max)
+    from feedline.engine.kernels import cast_integers
+
+    return cast_integers(values.ravel(), result.reshape(-1))

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from feedline.core import memory
 from feedline.core.columns import Column, Columns, concatenate
 from feedline.core.op import Allocate
 from feedline.core.ragged import Array
@@ -28,7 +29,7 @@ class Canvas:
     def part(self, rows: slice, key: object, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
         with self._lock:
             if (key := (key, shape, dtype)) not in self._arrays:
-                self._arrays[key] = np.empty((self._rows, *shape), dtype)
+                self._arrays[key] = memory.empty((self._rows, *shape), dtype)
             part = self._arrays[key][rows]
             self._parts[id(part)] = part, self._arrays[key]
             return part
@@ -68,6 +69,6 @@ class Chunk:
 
     def allocator(self, key: object, rows: int) -> Allocate:
         if self.place is None:
-            return lambda shape, dtype: np.empty((rows, *shape), dtype)
+            return lambda shape, dtype: memory.empty((rows, *shape), dtype)
         canvas, part = self.place
         return partial(canvas.part, part, key)

@@ -1,5 +1,6 @@
 """Gives columns the form that the schema calls for, and cuts them into batches."""
 
+import math
 import threading
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -8,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from feedline.core import memory
 from feedline.core.columns import Blobs, Column, Columns
 from feedline.core.errors import UsageError
-from feedline.core.ragged import Array, Ragged, offsets_of
+from feedline.core.ragged import Array, Ragged
 from feedline.core.schema import OBJECT, SCALAR_TYPES, Field, Schema, conform, field_of
 from feedline.engine.recipe import length_column
 
@@ -43,14 +45,21 @@ class Forms:
 
 
 def cut_batches(columns: Columns, cuts: Array, pad: Mapping[str, Any]) -> list[Columns]:
-    slices = [slice(*bounds) for bounds in pairwise(cuts.tolist())]
+    bounds = list(pairwise(cuts.tolist()))
+    sizes = [stop - start for start, stop in bounds]
+
+    def cut(column: Column) -> list[Any]:
+        if isinstance(column, np.ndarray) and len(sizes) > 1 and min(sizes) == max(sizes):
+            return list(column.reshape(len(sizes), sizes[0], *column.shape[1:]))  # twice as fast as slicing
+        return [column[start:stop] for start, stop in bounds]
+
     parts: dict[str, list[Any]] = {}
     for name, column in columns.items():
-        if name in pad:
-            parts[name], lengths = _padded(name, column, cuts, pad[name])
-            parts[length_column(name)] = [lengths[rows] for rows in slices]
+        if name not in pad:
+            parts[name] = cut(column)
         else:
-            parts[name] = [column[rows] for rows in slices]
+            parts[name], lengths = _padded(name, column, cuts, sizes, pad[name])
+            parts[length_column(name)] = cut(lengths)
     return [dict(zip(parts, batch, strict=True)) for batch in zip(*parts.values(), strict=True)]
 
 
@@ -58,28 +67,32 @@ def without_blobs(columns: Columns) -> Columns:
     return {name: list(column) if isinstance(column, Blobs) else column for name, column in columns.items()}
 
 
-def _padded(name: str, column: Column, cuts: Array, value: Any) -> tuple[list[Array], Array]:
+def _padded(name: str, column: Column, cuts: Array, sizes: list[int], value: Any) -> tuple[list[Array], Array]:
     """Each batch padded to its own longest row, and every row's length."""
-    from feedline.core.copying import copy_rows
+    from feedline.engine.kernels import pad_rows, padded_widths
 
-    field = field_of(column)
-    if not isinstance(column, np.ndarray | Ragged) or not field.shape or field.nested:
-        raise UsageError(f"only arrays can be padded, and each row of {name!r} is {field}: leave it out of pad=")
-    if isinstance(column, np.ndarray):
+    if isinstance(column, np.ndarray) and column.ndim > 1:
         return np.split(column, cuts[1:-1]), np.full(len(column), column.shape[1])
-    with np.errstate(invalid="ignore"):
-        if column.dtype.kind in "biu" and np.asarray(value).astype(column.dtype) != value:
-            raise UsageError(f"{name!r} is {column.dtype}, which cannot hold the padding {value!r}: cast it first")
+    if not isinstance(column, Ragged) or isinstance(column.values, Ragged):
+        raise UsageError(
+            f"only arrays can be padded, and each row of {name!r} is {field_of(column)}: leave it out of pad="
+        )
+    if (
+        value != 0
+        and column.dtype.kind in "biu"
+        and not (math.isfinite(value) and np.array(value).astype(column.dtype) == value)
+    ):
+        raise UsageError(f"{name!r} is {column.dtype}, which cannot hold the padding {value!r}: cast it first")
     if column.shapes is not None:
         return [_padded_on_every_axis(column[a:b], value) for a, b in pairwise(cuts.tolist())], column.shapes
 
     # All the batches lie end to end in one array, so that padding them takes one kernel call.
-    lengths, rows, item = column.lengths, np.diff(cuts), column.values.shape[1:]
-    widths = np.maximum.reduceat(lengths, cuts[:-1])
-    targets = offsets_of(np.repeat(widths, rows))
-    flat = np.full((targets[-1], *item), value, column.dtype)
-    copy_rows(column.values, column.offsets[:-1], lengths, flat, targets[:-1])
-    batches = zip(targets[cuts[:-1]].tolist(), rows.tolist(), widths.tolist(), strict=True)
+    values, item = np.ascontiguousarray(column.values), column.values.shape[1:]
+    lengths, widths, starts = padded_widths(column.offsets, cuts)
+    padding, flat = np.full((widths.max(), *item), value, values.dtype), memory.empty((starts[-1], *item), values.dtype)
+    out = flat.reshape(-1).view(np.uint8)
+    pad_rows(values.ctypes.data, column.offsets, values[:1].nbytes, cuts, widths, padding.ctypes.data, out)
+    batches = zip(starts.tolist(), sizes, widths.tolist(), strict=False)
     return [flat[at : at + count * width].reshape(count, width, *item) for at, count, width in batches], lengths
 
 

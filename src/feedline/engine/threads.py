@@ -100,8 +100,8 @@ class _Crew:
     def _deal(self) -> None:
         in_flight = 0
         try:
-            for deal in self._deals(self._pace.steps_in_a_job):
-                job = _Job(deal, self._pace.pieces(len(deal), len(deal.picks)))
+            for count, deal in enumerate(self._deals(self._pace.steps_in_a_job)):
+                job = _Job(deal, self._pace.pieces(deal, is_first=not count))
                 self._jobs.put(job)
                 for number in range(len(job.slices)):
                     self._pieces.put((job, number))

@@ -15,6 +15,7 @@ class Cutter(ABC):
 
     steps: int
     fills: bool
+    usual_rows: int
 
     @abstractmethod
     def ranges(self, steps: Array) -> tuple[Array, Array, Array]:
@@ -40,7 +41,7 @@ class EvenCutter(Cutter):
 
     def __init__(self, remaining: Array, rank: int, batch: Batch | None, start: int = 0) -> None:
         self._remaining, self._mine, self._start = remaining, int(remaining[rank]), start
-        self._size = batch.size if batch else 1
+        self.usual_rows = self._size = batch.size if batch else 1
         self.fills = batch is not None and batch.last == "fill"
         self._spreads = batch is not None and batch.last == "partial"
         fewest, most = int(remaining.min()), int(remaining.max())

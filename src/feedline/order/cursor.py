@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -32,6 +33,7 @@ class Deal:
     cuts: Array  # where each step's rows start, and then their end
     valid: Array | None  # under last="fill": which rows are not filler
     cursor_after: Callable[[int], Cursor]  # given how many of these steps have been delivered
+    steps_left: float = math.inf  # in the lap, these included
 
     def __len__(self) -> int:
         return len(self.cuts) - 1

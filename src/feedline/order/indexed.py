@@ -17,6 +17,8 @@ from feedline.order.runs import ENDLESS, Lookup, Range, Run
 from feedline.order.schedule import Schedule
 from feedline.order.steps import Batch, BatchByLength
 
+DEALS_AT_ONCE, ROWS_AT_ONCE = 16, 1 << 16
+#: How many of an epoch's first records stand for its whole order.
 ORDER_SAMPLE = 64
 
 
@@ -53,14 +55,20 @@ class IndexedSchedule(Schedule):
     def _deal_lap(self, cursor: Cursor, steps_at_once: Callable[[], int]) -> Iterator[Deal]:
         lap = self._lap(cursor)
         first = cursor.position if lap.counts_steps else 0
+        # Several deals are worked out at once, since a few thousand rows cost little more than one.
         while first < lap.steps.length:
-            served = np.arange(first, min(first + steps_at_once(), lap.steps.length))
+            wanted = steps_at_once()
+            ahead = max(min(wanted * DEALS_AT_ONCE, ROWS_AT_ONCE // lap.cutter.usual_rows), wanted)
+            served = np.arange(first, min(first + ahead, lap.steps.length))
             steps, passes = lap.steps.at(served, np.full_like(served, self.first_pass(cursor)))
             positions, cuts, valid = lap.cutter.rows(steps)
-            indices, passes = self._look_up(lap, positions, np.repeat(passes, np.diff(cuts)), valid)
-            after = partial(self._cursor_after, cursor, lap, first)
-            yield Deal(Picks(indices, passes, self.draw(cursor)), cuts, valid, after)
-            first += len(served)
+            picks = Picks(*self._look_up(lap, positions, np.repeat(passes, np.diff(cuts)), valid), self.draw(cursor))
+            while len(cuts) > 1:
+                own = cuts[: steps_at_once() + 1]
+                rows, after = slice(own[0], own[-1]), partial(self._cursor_after, cursor, lap, first)
+                marks = None if valid is None else valid[rows]
+                yield Deal(picks[rows], own - own[0], marks, after, lap.steps.length - first)
+                cuts, first = cuts[len(own) - 1 :], first + len(own) - 1
 
     def _look_up(self, lap: _Lap, positions: Array, passes: Array, valid: Array | None) -> tuple[Array, Array]:
         if valid is None or valid.all():

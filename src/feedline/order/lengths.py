@@ -64,6 +64,7 @@ class PlannedCutter(Cutter):
                 raise uneven_steps(cuts[-1] - start, world, f"{len(cuts) - 1} batches")
             cuts = np.union1d(cuts, uncut[-missing:])
         self._cuts, self.steps = cuts, (len(cuts) - 1) // world
+        self.usual_rows = int(cuts[-1]) // len(cuts) + 1
 
     def ranges(self, steps: Array) -> tuple[Array, Array, Array]:
         batches = steps * self._world + self._rank

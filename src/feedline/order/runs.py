@@ -50,8 +50,10 @@ class Window(Run):
         self.length = ENDLESS if endless else len(range(inner.length)[start:stop:stride])
 
     def at(self, positions: Array, passes: Array) -> tuple[Array, Array]:
-        # Filler asks for positions past the end, which wrap.
-        return self._inner.at((self._start + positions * self._stride) % max(self._inner.length, 1), passes)
+        moved = self._start + positions * self._stride
+        if moved.max(initial=0) >= self._inner.length:  # filler asks for positions past the end, which wrap
+            moved %= max(self._inner.length, 1)
+        return self._inner.at(moved, passes)
 
     def positions_of(self, bounds: Array) -> Array | None:
         inner = self._inner.positions_of(bounds)

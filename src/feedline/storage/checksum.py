@@ -18,15 +18,21 @@ ZERO = np.uint64(0)
 def checksums(rows: Array | Ragged) -> Array:
     values = np.require(rows.values if isinstance(rows, Ragged) else rows, requirements=("C", "W"))
     offsets = rows.offsets if isinstance(rows, Ragged) else np.arange(len(rows) + 1)
-    sums = np.empty(len(rows), np.uint32)
-    _hash_rows(values.reshape(-1).view(np.uint8), offsets * values[:1].nbytes, sums)
-    return sums
+    return hash_rows(values.reshape(-1).view(np.uint8), offsets, values[:1].nbytes)
+
+
+@inlined
+def checksum(data: Array, offsets: Array, width: int, row: int) -> Any:
+    """Of items `offsets[row:row + 2]`, which have `width` bytes each."""
+    return np.uint32(_xxh64(data, offsets[row] * width, offsets[row + 1] * width))
 
 
 @kernel
-def _hash_rows(data: Array, offsets: Array, sums: Array) -> None:
+def hash_rows(data: Array, offsets: Array, width: int) -> Array:
+    sums = np.empty(len(offsets) - 1, np.uint32)
     for row in range(len(sums)):
-        sums[row] = _xxh64(data, offsets[row], offsets[row + 1])
+        sums[row] = checksum(data, offsets, width, row)
+    return sums
 
 
 @inlined

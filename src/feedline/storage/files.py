@@ -8,17 +8,23 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numba import types
 
-from feedline.core.copying import copy_runs
+from feedline.core import memory
+from feedline.core.copying import copy_run, copy_runs
 from feedline.core.errors import DataError, RowError
-from feedline.core.ragged import Array, offsets_of
+from feedline.core.jit import kernel
+from feedline.core.ragged import Array
 from feedline.storage import handles
+from feedline.storage.checksum import checksum, hash_rows
 
 #: Runs at least this long are read, so that they never count towards the process's memory. Shorter ones are
 #: copied from a mapping, since a system call for each would cost many times the copy.
 READ_FROM_BYTES = 4096
 #: Linux allows a process about 65,000 mappings.
 MAX_MAPPED_FILES = 16_384
+#: Reading bytes that are still being stored stalls the CPU, so hashing keeps this many runs behind copying.
+HASH_LAG = 2
 
 
 class FileSet:
@@ -48,29 +54,74 @@ class FileSet:
             self._addresses[number] = buffer.address
         return buffer
 
-    def gather(self, files: Array, starts: Array, sizes: Array) -> Array:
-        """The runs, end to end. Each must lie within a file whose `mapping` has been asked for."""
-        targets = offsets_of(sizes)
-        out = np.empty(targets[-1], np.uint8)
-        if self._keeps_mappings and len(out) < READ_FROM_BYTES * len(files):
-            copy_runs(self._addresses[files] + starts, sizes, out, targets)
-            return out
-        view, bounds = out.data, targets.tolist()
-        for row, (number, start) in enumerate(zip(files.tolist(), starts.tolist(), strict=True)):
-            try:
-                self._read_into(view[bounds[row] : bounds[row + 1]], number, start)
-            except OSError as error:
-                raise RowError(row, DataError(f"the file cannot be read: {error.strerror or error}")) from None
+    def gather(
+        self, files: Array, starts: Array, offsets: Array, width: int = 1, expected: Array | None = None
+    ) -> Array:
+        """The bytes of runs, end to end, verified against any `expected` checksums.
+
+        Run i has `offsets[i + 1] - offsets[i]` items of `width` bytes, and must lie within a file whose `mapping`
+        has been asked for.
+        """
+        out, sound = memory.empty((int(offsets[-1]) * width,), np.uint8), len(files)
+        if not self._keeps_mappings or len(out) > READ_FROM_BYTES * len(files):
+            self._read_in_groups(files, starts, offsets * width, out)
+            if expected is not None and (damaged := hash_rows(out, offsets, width) != expected).any():
+                sound = int(damaged.argmax())
+        elif expected is None:
+            copy_runs(self._addresses, files, starts, offsets, width, out)
+        else:
+            sound = _copy_verified(self._addresses, files, starts, offsets, width, out, expected)
+        if sound < len(files):
+            raise RowError(sound, DataError("the file is damaged: a value does not match its checksum"))
         return out
 
-    def _read_into(self, view: memoryview, number: int, start: int) -> None:
-        handle = handles.handle_for(self._token, number, self.paths[number])
-        while len(view):
-            count = os.preadv(handle.descriptor, [view], start)
-            if not count:
-                raise OSError("it is truncated")
-            view, start = view[count:], start + count
+    def _read_in_groups(self, files: Array, starts: Array, targets: Array, out: Array) -> None:
+        # Each file of a group is open until the group has been read.
+        group, sizes = max(len(files), 1) if len(self.paths) <= handles.capacity() else 1, np.diff(targets)
+        for first in range(0, len(files), group):
+            rows = slice(first, first + group)
+            done = self._read(files[rows], starts[rows], sizes[rows], out[targets[first] :])
+            if done < len(files[rows]):
+                raise RowError(first + done, DataError("the file is truncated, or its disk has failed"))
+
+    def _read(self, files: Array, starts: Array, sizes: Array, out: Array) -> int:
+        numbers = files.tolist()
+        try:
+            held = {number: handles.handle_for(self._token, number, self.paths[number]) for number in set(numbers)}
+        except OSError as error:
+            raise DataError(f"{error.filename} cannot be opened: {error.strerror}") from None
+        return _read_runs(np.array([held[number].descriptor for number in numbers]), starts, sizes, out)
 
     def _check_size(self, number: int, size: int) -> None:
         if size != self._sizes[number]:
             raise DataError(f"the file has {size:,} bytes, not {self._sizes[number]:,}: it is truncated or replaced")
+
+
+@kernel
+def _copy_verified(
+    bases: Array, which: Array, starts: Array, offsets: Array, width: int, out: Array, expected: Array
+) -> int:
+    """Returns how many runs, from the first, are sound. Hashing as it goes fills the wait for the next ones."""
+    for run in range(len(starts) + HASH_LAG):
+        if run < len(starts):
+            copy_run(bases, which, starts, offsets, width, out, run)
+        if run >= HASH_LAG and checksum(out, offsets, width, run - HASH_LAG) != expected[run - HASH_LAG]:
+            return run - HASH_LAG
+    return len(starts)
+
+
+_pread = types.ExternalFunction("pread", types.int64(types.int32, types.int64, types.int64, types.int64))
+
+
+@kernel
+def _read_runs(descriptors: Array, starts: Array, sizes: Array, out: Array) -> int:
+    """Read the runs end to end without taking the GIL between them. Returns how many were read whole."""
+    address = np.int64(out.ctypes.data)
+    for run in range(len(starts)):
+        start, stop = starts[run], starts[run] + sizes[run]
+        while start < stop:
+            count = _pread(descriptors[run], address, stop - start, start)
+            if count <= 0:
+                return run
+            address, start = address + count, start + count
+    return len(starts)

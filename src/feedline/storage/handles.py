@@ -27,14 +27,17 @@ class Handle:
 _pool: OrderedDict[tuple[object, int], Handle] = OrderedDict()
 
 
+def capacity() -> int:
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    return MAX_HANDLES if limit == resource.RLIM_INFINITY else min(limit // SHARE_OF_LIMIT, MAX_HANDLES)
+
+
 def handle_for(owner: object, number: int, path: Path) -> Handle:
     # No lock, which a fork could inherit held: at worst two threads open the same file.
     handle = _pool.pop((owner, number), None)
     if handle is None:
-        limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-        room = MAX_HANDLES if limit == resource.RLIM_INFINITY else min(limit // SHARE_OF_LIMIT, MAX_HANDLES)
         with suppress(KeyError):
-            while len(_pool) >= room:
+            while len(_pool) >= capacity():
                 _pool.popitem(last=False)
         handle = Handle(path)
     _pool[owner, number] = handle

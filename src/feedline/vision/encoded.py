@@ -1,6 +1,6 @@
 """Encoded images, decoded only as far as a crop needs."""
 
-from contextlib import suppress
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from feedline.core.ragged import Array
 from feedline.vision import pillow
 from feedline.vision.images import MAX_PIXELS, Images, Region, check_size
 from feedline.vision.jpeg.header import MAX_COMPONENTS, read_headers
+from feedline.vision.jpeg.huffman import BAD
 from feedline.vision.jpeg.orientation import read_orientation
 from feedline.vision.jpeg.splice import splice
 
@@ -26,6 +27,25 @@ class Turn(NamedTuple):
     rows_reversed: bool
     columns_reversed: bool
 
+    def stored_box(self, box: list[int], height: int, width: int) -> list[int]:
+        """Where a box in the upright image of this size lies in the stored one."""
+        top, left, bottom, right = box
+        if self.rows_reversed:
+            top, bottom = height - bottom, height - top
+        if self.columns_reversed:
+            left, right = width - right, width - left
+        return [left, top, right, bottom] if self.transposed else [top, left, bottom, right]
+
+    def upright(self, stored: Region, height: int, width: int) -> Region:
+        pixels, top, left = stored
+        if self.transposed:
+            pixels, top, left = pixels.swapaxes(0, 1), left, top
+        if self.rows_reversed:
+            pixels, top = pixels[::-1], height - top - pixels.shape[0]
+        if self.columns_reversed:
+            pixels, left = pixels[:, ::-1], width - left - pixels.shape[1]
+        return Region(pixels, top, left)
+
 
 _TURNS = {
     2: Turn(False, False, True),
@@ -39,7 +59,7 @@ _TURNS = {
 
 
 class EncodedImages(Images):
-    """A chunk of files. Their upright `sizes` are known at once, and `region` decodes."""
+    """A chunk of files. Their upright `sizes` are known at once, and `regions` decodes."""
 
     def __init__(self, blobs: Blobs, mode: str | None, orient: bool) -> None:
         self._files, self._indexes = blobs.data, blobs.crop_index
@@ -48,7 +68,6 @@ class EncodedImages(Images):
         self._headers = headers = read_headers(self._files)
         self._turns: dict[int, Turn] = {}
         self.sizes = np.stack([headers["height"], headers["width"]], axis=1)
-        self._is_rgb_jpeg = ((headers["components"] <= MAX_COMPONENTS) & (mode == "RGB")).tolist()
         self._is_jpeg = (headers["scan"] > 0).tolist()
 
         too_large = self.sizes.prod(axis=1) > MAX_PIXELS
@@ -73,38 +92,30 @@ class EncodedImages(Images):
             if turn.transposed:
                 self.sizes[row] = header["width"], header["height"]
 
-    def region(self, row: int, top: int, left: int, bottom: int, right: int) -> Region:
+    def regions(self, boxes: Array) -> Iterator[Region]:
+        stored = boxes.copy() if self._turns else boxes
+        for row, turn in self._turns.items():
+            stored[row] = turn.stored_box(boxes[row].tolist(), *self.sizes[row].tolist())
+        spliced, placements = None, [[0] * 4] * len(boxes)
+        if self._indexes is not None and self._mode == "RGB":
+            buffer, placed = splice(self._files, self._headers, self._indexes, stored)
+            spliced, placements = buffer.data, placed.tolist()
+
+        for row, (start, stop, top, left) in enumerate(placements):
+            if stop == BAD:
+                raise DataError("its crop index does not match the JPEG")
+            try:
+                region = Region(simplejpeg.decode_jpeg(spliced[start:stop]), top, left) if spliced and stop else None
+            except ValueError:
+                region = None  # the whole file will show whether it is damaged or only untidy
+            region = region or self._decode(row)
+            yield self._turns[row].upright(region, *self.sizes[row].tolist()) if row in self._turns else region
+
+    def _decode(self, row: int) -> Region:
         if not self._is_jpeg[row]:
             return Region(self._decoded.pop(row))
-        turn = self._turns.get(row)
-        if turn is None:
-            return self._stored_region(row, top, left, bottom, right)
-
-        height, width = self.sizes[row].tolist()
-        if turn.rows_reversed:
-            top, bottom = height - bottom, height - top
-        if turn.columns_reversed:
-            left, right = width - right, width - left
-        if turn.transposed:
-            pixels, left, top = self._stored_region(row, left, top, right, bottom)
-            pixels = pixels.swapaxes(0, 1)
-        else:
-            pixels, top, left = self._stored_region(row, top, left, bottom, right)
-        if turn.rows_reversed:
-            pixels, top = pixels[::-1], height - top - pixels.shape[0]
-        if turn.columns_reversed:
-            pixels, left = pixels[:, ::-1], width - left - pixels.shape[1]
-        return Region(pixels, top, left)
-
-    def _stored_region(self, row: int, top: int, left: int, bottom: int, right: int) -> Region:
         data = self._files[row]
-        if self._is_rgb_jpeg[row]:
-            if self._indexes is not None and len(index := self._indexes[row]):
-                part, top, left = splice(data, self._headers, row, index, top, left, bottom, right)
-                if not len(part):
-                    raise DataError("its crop index does not match the JPEG")
-                with suppress(ValueError):  # the whole file, below, shows whether it is damaged or untidy
-                    return Region(simplejpeg.decode_jpeg(part), top, left)
+        if self._mode == "RGB" and self._headers[row]["components"] <= MAX_COMPONENTS:
             try:
                 return self._whole(row, simplejpeg.decode_jpeg(data))
             except (ValueError, KeyError) as error:  # KeyError is for samplings that it has no name for

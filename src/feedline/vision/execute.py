@@ -10,7 +10,7 @@ from feedline.core.ragged import Array, Ragged, offsets_of
 from feedline.vision.geometry import Filter
 from feedline.vision.images import MAX_PIXELS, Images, Region, check_size
 from feedline.vision.program import Pass, Program
-from feedline.vision.render import FIXED_POINT, FLOATING_POINT, OFFSET, WIDTH, render
+from feedline.vision.render import OFFSET, WIDTH, render
 from feedline.vision.taps import source_boxes
 
 
@@ -32,17 +32,17 @@ def execute(program: Program, images: Images, allocate: Allocate) -> Array | Rag
         last.render(images.stack, regions, slice(None), out)
         return out
 
-    boxes = renderers[0].source_boxes()
+    sources = images.regions(renderers[0].source_boxes())
 
     def draw(row: int) -> None:
-        region = images.region(row, *boxes[row])
+        region = next(sources)
         for renderer in earlier:
             between = np.empty((*renderer.sizes[row], images.channels), renderer.dtype)
             renderer.render_one(region, row, between)
             region = Region(between)
         last.render_one(region, row, out[row])
 
-    each_row(len(boxes), draw)
+    each_row(len(out), draw)
     return out
 
 
@@ -71,10 +71,10 @@ class _Renderer:
         self._scale = np.full(channels, step.scale, np.float32)
         self._shift = np.full(channels, step.shift, np.float32)
 
-    def source_boxes(self) -> list[list[int]]:
+    def source_boxes(self) -> Array:
         boxes = np.empty((len(self.sizes), 4), np.int64)
         source_boxes(self._windows, self._filter, boxes)
-        return boxes.tolist()
+        return boxes
 
     def render_one(self, region: Region, row: int, out: Array) -> None:
         regions = np.array([(0, region.top, region.left, region.pixels.shape[1])])
@@ -85,20 +85,19 @@ class _Renderer:
         if self._only_copies:
             flat[:] = pixels.reshape(-1)
         elif pixels.dtype == np.uint8:
-            unit = FLOATING_POINT if self._resizes_floats else FIXED_POINT
-            self._call(pixels, regions, windows, unit, flat)
+            self._call(pixels, regions, windows, not self._resizes_floats, flat)
         elif self.dtype == np.float32:
-            self._call(pixels.astype(np.float32, copy=False), regions, windows, FLOATING_POINT, flat)
+            self._call(pixels.astype(np.float32, copy=False), regions, windows, False, flat)
         elif self._only_moves:
             self._move_bytes(pixels, regions, windows, flat)
         else:
             floats = np.empty(flat.size, np.float32)
-            self._call(pixels.astype(np.float32), regions, windows, FLOATING_POINT, floats)
+            self._call(pixels.astype(np.float32), regions, windows, False, floats)
             flat[:] = _nearest_values(floats, self.dtype)
 
-    def _call(self, pixels: Array, regions: Array, windows: Array, unit: Any, out: Array) -> None:
-        source = np.require(pixels, requirements=("C", "W")).reshape(-1)
-        render(source, regions, windows, self._filter, unit, self._scale, self._shift, self.planar, out)
+    def _call(self, pixels: Array, regions: Array, windows: Array, rounds: bool, out: Array) -> None:
+        source = pixels.ravel() if pixels.flags.writeable else pixels.flatten()  # or Numba compiles a second kernel
+        render(source, regions, windows, self._filter, rounds, self._scale, self._shift, self.planar, out)
 
     def _move_bytes(self, pixels: Array, regions: Array, windows: Array, out: Array) -> None:
         """Treat each byte as a channel, so that values of any type come through exactly."""
@@ -106,7 +105,7 @@ class _Renderer:
         regions, moved = regions.copy(), np.empty(out.nbytes, np.uint8)
         regions[:, OFFSET] *= out.itemsize
         ones = np.ones(self.channels * out.itemsize, np.float32)
-        render(source, regions, windows, self._filter, FIXED_POINT, ones, 0 * ones, False, moved)
+        render(source, regions, windows, self._filter, False, ones, 0 * ones, False, moved)
         values = moved.view(out.dtype).reshape(len(windows), -1, self.channels)
         out[:] = (values.swapaxes(1, 2) if self.planar else values).reshape(-1)
 

@@ -68,8 +68,8 @@ class FusedImageOps(Op):
             encoded = first.open(_as_blobs(column))
             if first.fixes_kind:
                 return self._run(encoded, keys, allocate)
-            sizes = encoded.sizes.tolist()
-            column = each_row(len(sizes), lambda row: encoded.region(row, 0, 0, *sizes[row]).pixels)
+            decoded = encoded.whole()
+            column = each_row(len(column), lambda _: next(decoded))
 
         arrays = as_arrays(column)
         if not isinstance(column, list):

@@ -1,7 +1,7 @@
 """A chunk of images, as the ops see it before any pixel is touched."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,8 +40,12 @@ class Images(ABC):
     stack: Array | None = None
 
     @abstractmethod
-    def region(self, row: int, top: int, left: int, bottom: int, right: int) -> Region:
-        """Pixels that cover at least the given box. Each row is asked for once."""
+    def regions(self, boxes: Array) -> Iterator[Region]:
+        """For each image in turn, pixels that cover at least its box of top, left, bottom and right."""
+
+    def whole(self) -> Iterator[Array]:
+        boxes = np.hstack([np.zeros_like(self.sizes), self.sizes])
+        return (region.pixels for region in self.regions(boxes))
 
 
 class DecodedImages(Images):
@@ -58,8 +62,8 @@ class DecodedImages(Images):
         if not self.sizes.all():
             raise RowError(int(self.sizes.min(axis=1).argmin()), DataError("the image has no pixels"))
 
-    def region(self, row: int, top: int, left: int, bottom: int, right: int) -> Region:
-        return Region(self._channels_last(self._arrays[row]))
+    def regions(self, boxes: Array) -> Iterator[Region]:
+        return (Region(self._channels_last(array)) for array in self._arrays)
 
     def _channels_last(self, pixels: Array) -> Array:
         if not self.has_channel_axis:

@@ -82,4 +82,4 @@ class Program:
 
 def _looks_like_levels(images: Images) -> bool:
     """Whether pixels that are not uint8 are on the 0..255 scale all the same, judging by the first image."""
-    return bool(images.region(0, 0, 0, 1, 1).pixels[::4, ::4].mean(dtype=float) > UNIT_RANGE_CEILING)
+    return bool(next(images.whole())[::4, ::4].mean(dtype=float) > UNIT_RANGE_CEILING)

@@ -1,7 +1,7 @@
 """The one pass from source pixels to the batch: crop, resize, flip, scale, cast and lay out.
 
-As in Pillow, rows are resized first and then columns, with 8-bit pixels rounded after each. Sixteen rows at
-a time are transposed, so that both passes are weighted sums of whole vectors.
+It makes LANES output rows at a time. They are resized vertically and transposed, resized horizontally, and
+transposed back into place, so that both resizes are weighted sums of whole vectors.
 """
 
 from typing import Any
@@ -12,24 +12,25 @@ from feedline.core.jit import helper, inlined, kernel
 from feedline.core.ragged import Array
 from feedline.vision.geometry import HORIZONTAL, LENGTH, RESIZED, VERTICAL
 from feedline.vision.simd import (
-    FRACTION_BITS,
     LANES,
-    empty_sum,
+    VECTOR_BYTES,
+    finish_streaming,
+    floor_to_level,
     load,
     multiply_add,
     splat,
     store,
-    to_pixels,
     transpose,
 )
 from feedline.vision.taps import fill_taps, source_range, tap_count
 
 # The columns of `regions`: where each image's pixels start in the flat array, and what part of it they are.
 OFFSET, TOP, LEFT, WIDTH = range(4)
-SQUARE = LANES * LANES
-VECTOR_BYTES = 4 * LANES
-# A weight of one. Its type chooses the arithmetic: Pillow's own, rounded to 8-bit levels, or floats.
-FIXED_POINT, FLOATING_POINT = np.int32(1 << FRACTION_BITS), np.float32(1)
+#: An image of this many floats would push the decoder's tables out of the cache, so it goes past it.
+STREAMED_FROM = 1 << 16
+
+# What one item of an output row is made from.
+_ITEM = np.dtype([("first", np.uint32), ("weights", np.uint32), ("scale", np.float32), ("shift", np.float32)])
 
 
 @kernel
@@ -38,7 +39,7 @@ def render(
     regions: Array,
     windows: Array,
     resampling: int,
-    unit: Any,
+    rounds: bool,
     scale: Array,
     shift: Array,
     planar: bool,
@@ -46,79 +47,51 @@ def render(
 ) -> None:
     """Write images, end to end, into the flat `out`: as (C, H, W) if `planar`, else as (H, W, C).
 
-    `pixels` is flat (H, W, C) data, where each region must cover its image's source box. `scale` and
-    `shift` have an item for each channel.
+    `pixels` is flat (H, W, C) data, where each region must cover its image's source box. If it `rounds`, the
+    resize gives 8-bit levels. `scale` and `shift` come after that, and have an item for each channel.
     """
-    channels, written, spare = len(scale), 0, np.zeros(SQUARE, np.float32)
+    channels, written, square = len(scale), 0, _aligned_floats(LANES * LANES)
     for image in range(len(windows)):
         down, across, region = windows[image, VERTICAL], windows[image, HORIZONTAL], regions[image]
         height, width = down[RESIZED, LENGTH], across[RESIZED, LENGTH]
         (top, bottom), (left, right) = source_range(down, resampling), source_range(across, resampling)
-        first_rows, first_columns = np.empty(height, np.int64), np.empty(width, np.int64)
-        row_weights = np.empty((height, tap_count(down, resampling, top, bottom)), type(unit))
-        column_weights = np.empty((width, tap_count(across, resampling, left, right)), type(unit))
-        fill_taps(down, resampling, top, bottom, unit, first_rows, row_weights)
-        fill_taps(across, resampling, left, right, unit, first_columns, column_weights)
+        row_starts, first_columns = np.empty(height, np.int64), np.empty(width, np.int64)
+        row_weights = np.empty((height, tap_count(down, resampling, top, bottom)), np.float32)
+        column_weights = np.empty((width, tap_count(across, resampling, left, right)), np.float32)
+        fill_taps(down, resampling, top, bottom, row_starts, row_weights)
+        fill_taps(across, resampling, left, right, first_columns, column_weights)
 
-        # A line is one resized row: a plane for each channel, or one of interleaved channels.
-        planes, plane_size = (channels, width) if planar else (1, width * channels)
-        plane_stride = _whole_vectors(plane_size)
-        line_size, source_size = planes * plane_stride, (right - left) * channels
-        ring_lines = 2 * LANES
-        while ring_lines < row_weights.shape[1] + LANES:
-            ring_lines *= 2
-        columns = _aligned(_whole_vectors(source_size) * LANES, unit)
-        resized, ring = _aligned(LANES * line_size, unit), _aligned(ring_lines * line_size, unit)
-        scales, shifts = _aligned(line_size, scale[0]), _aligned(line_size, shift[0])
-        steps = (plane_stride, 1) if planar else (1, channels)  # in a line: to the next channel, and pixel
+        stride, source_size = region[WIDTH] * channels, (right - left) * channels
+        corner = region[OFFSET] + (top - region[TOP]) * stride + (left - region[LEFT]) * channels
+        for y in range(height):
+            row_starts[y] = corner + row_starts[y] * stride
+        items = np.empty(width * channels, _ITEM)
         for x in range(width):
             for channel in range(channels):
-                item = channel * steps[0] + x * steps[1]
-                scales[item], shifts[item] = scale[channel], shift[channel]
+                item = items[channel * width + x if planar else x * channels + channel]
+                item.first, item.weights = (first_columns[x] * channels + channel) * LANES, x
+                item.scale, item.shift = scale[channel], shift[channel]
 
-        stride = region[WIDTH] * channels
-        corner = region[OFFSET] + (top - region[TOP]) * stride + (left - region[LEFT]) * channels
-        upside_down, ready = first_rows[0] > first_rows[height - 1], 0
-        for step in range(height):
-            y = height - 1 - step if upside_down else step
-            while ready < first_rows[y] + row_weights.shape[1]:
-                rows = min(LANES, bottom - top - ready)
-                _transpose_rows(pixels, corner + ready * stride, stride, rows, source_size, spare, columns)
-                _resize_across(columns, first_columns, column_weights, channels, steps, resized)
-                lines = (ready & (ring_lines - 1)) * line_size
-                for item in range(0, line_size, LANES):
-                    transpose(resized, item * LANES, LANES, LANES, ring, lines + item, line_size)
-                ready += LANES
+        planes, row_size = (channels, width) if planar else (1, width * channels)
+        is_aligned = row_size % LANES == 0 and (np.int64(out.ctypes.data) + out.itemsize * written) % VECTOR_BYTES == 0
+        streamed = is_aligned and height * width * channels >= STREAMED_FROM
+        columns = _aligned_floats(source_size * LANES)
+        for y in range(0, height, LANES):
+            rows = min(LANES, height - y)
+            _resize_down(pixels, row_starts[y:], row_weights[y:], stride, source_size, square, columns)
             for plane in range(planes):
-                at = written + (plane * height + y) * plane_size
-                taps = (first_rows[y], ring_lines - 1, line_size, plane * plane_stride)
-                _resize_down(ring, taps, row_weights[y], scales, shifts, spare, out, at, plane_size)
+                target = (out, written + (plane * height + y) * row_size, rows, streamed)
+                own_items = items[plane * row_size : (plane + 1) * row_size]
+                _resize_across(columns, own_items, column_weights, channels, rounds, square, target)
         written += height * width * channels
-
-
-@inlined
-def _whole_vectors(count: int) -> int:
-    return -(-count // LANES) * LANES
+    finish_streaming()
 
 
 @kernel
-def _aligned(count: int, like: Any) -> Array:
-    """At least `count` items, placed so that no vector straddles two cache lines."""
-    items = np.empty(count + LANES, type(like))
-    return items[-np.int64(items.ctypes.data) % VECTOR_BYTES // items.itemsize :]
-
-
-@helper
-def _transpose_rows(pixels: Array, at: int, stride: int, rows: int, size: int, spare: Array, columns: Array) -> None:
-    """Turn up to LANES rows of `size` items into `size` vectors."""
-    for item in range(0, size, LANES):
-        if at + (rows - 1) * stride + item + LANES <= len(pixels):
-            transpose(pixels, at + item, stride, rows, columns, item * LANES, LANES)
-        else:  # a whole vector would reach past the end of the array
-            for row in range(rows):
-                for lane in range(size - item):
-                    spare[row * LANES + lane] = pixels[at + row * stride + item + lane]
-            transpose(spare, 0, LANES, rows, columns, item * LANES, LANES)
+def _aligned_floats(count: int) -> Array:
+    """At least `count` floats, placed so that no vector straddles two cache lines."""
+    floats = np.empty(count + LANES, np.float32)
+    return floats[-np.int64(floats.ctypes.data) % VECTOR_BYTES // floats.itemsize :]
 
 
 @inlined
@@ -137,74 +110,60 @@ def _by_tap_count(loop: Any, taps: int, arguments: Any) -> None:
 
 
 @helper
-def _resize_across(
-    columns: Array,
-    firsts: Array,
-    weights: Array,
-    channels: int,
-    steps: tuple[int, int],
-    resized: Array,
+def _resize_down(
+    pixels: Array, starts: Array, weights: Array, stride: int, size: int, square: Array, columns: Array
 ) -> None:
-    _by_tap_count(_sum_across, weights.shape[1], (columns, firsts, weights, channels, steps, resized))
+    """Make the next LANES rows, each of `size` items, and leave them in `columns` as `size` vectors."""
+    taps, last_row = weights.shape[1], len(starts) - 1
+    if size < LANES:  # too narrow for a vector
+        for item in range(size):
+            for lane in range(LANES):
+                row, total = min(lane, last_row), 0.0
+                for tap in range(taps):
+                    total += pixels[starts[row] + tap * stride + item] * weights[row, tap]
+                columns[item * LANES + lane] = total
+        return
+    for block in range(0, size, LANES):
+        item = min(block, size - LANES)  # the last block overlaps the one before it
+        _by_tap_count(_sum_rows, taps, (pixels, starts, weights, stride, item, square))
+        transpose(square, columns, item * LANES, LANES, LANES, False)
 
 
 @inlined
-def _sum_across(
-    taps: int,
-    columns: Array,
-    firsts: Array,
-    weights: Array,
-    channels: int,
-    steps: tuple[int, int],
-    resized: Array,
-) -> None:
-    for channel in range(channels):
-        for x in range(len(firsts)):
-            total, first = empty_sum(weights), firsts[x] * channels + channel
-            for tap in range(taps):
-                column = load(columns, (first + tap * channels) * LANES)
-                total = multiply_add(column, splat(weights[x, tap]), total)
-            store(resized, (channel * steps[0] + x * steps[1]) * LANES, to_pixels(total))
+def _sum_rows(taps: int, pixels: Array, starts: Array, weights: Array, stride: int, item: int, square: Array) -> None:
+    for lane in range(LANES):
+        row, total = np.uint64(min(lane, len(starts) - 1)), splat(0.0)
+        for tap in range(taps):
+            total = multiply_add(load(pixels, starts[row] + tap * stride + item), splat(weights[row, tap]), total)
+        store(square, lane * LANES, total)
 
 
 @helper
-def _resize_down(
-    ring: Array,
-    lines: tuple[int, int, int, int],
-    weights: Array,
-    scales: Array,
-    shifts: Array,
-    spare: Array,
-    out: Array,
-    at: int,
-    size: int,
+def _resize_across(
+    columns: Array, items: Array, weights: Array, channels: int, rounds: bool, square: Array, target: Any
 ) -> None:
-    _by_tap_count(_sum_down, len(weights), (ring, lines, weights, scales, shifts, spare, out, at, size))
+    """Make `items` from `columns`, and write them as rows of one plane of the output."""
+    out, at, rows, streamed = target
+    size = len(items)
+    for block in range(0, size, LANES):
+        first = max(min(block, size - LANES), 0)
+        arguments = (columns, items[first : first + LANES], weights, channels * LANES, rounds, square)
+        _by_tap_count(_sum_columns, weights.shape[1], arguments)
+        if size >= LANES:
+            transpose(square, out, at + first, size, rows, streamed)
+        else:
+            for row in range(rows):
+                for item in range(size):
+                    out[at + row * size + item] = square[item * LANES + row]
 
 
 @inlined
-def _sum_down(
-    taps: int,
-    ring: Array,
-    lines: tuple[int, int, int, int],
-    weights: Array,
-    scales: Array,
-    shifts: Array,
-    spare: Array,
-    out: Array,
-    at: int,
-    size: int,
+def _sum_columns(
+    taps: int, columns: Array, items: Array, weights: Array, step: int, rounds: bool, square: Array
 ) -> None:
-    first_line, ring_mask, line_size, plane = lines
-    for item in range(0, size, LANES):
-        total = empty_sum(weights)
+    for lane in range(len(items)):
+        item, total = items[lane], splat(0.5 if rounds else 0.0)
         for tap in range(taps):
-            line = load(ring, ((first_line + tap) & ring_mask) * line_size + plane + item)
-            total = multiply_add(line, splat(weights[tap]), total)
-        values = multiply_add(to_pixels(total), load(scales, plane + item), load(shifts, plane + item))
-        if item + LANES <= size:
-            store(out, at + item, values)
-        else:
-            store(spare, 0, values)
-            for lane in range(size - item):
-                out[at + item + lane] = spare[lane]
+            total = multiply_add(load(columns, item.first + tap * step), splat(weights[item.weights, tap]), total)
+        total = floor_to_level(total) if rounds else total
+        store(square, lane * LANES, multiply_add(total, splat(item.scale), splat(item.shift)))

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from feedline.core.jit import helper, inlined, kernel
+from feedline.core.jit import brief_kernel, helper, inlined
 from feedline.core.ragged import Array
 from feedline.vision.geometry import EXTENT, FLIPPED, HIGH, LENGTH, LOW, RESIZED, SOURCE, START, Filter
 
@@ -57,7 +57,7 @@ def source_range(axis: Array, resampling: int) -> tuple[int, int]:
     return low, max(min(max(first, last) + 1, source[HIGH]), low + 1)
 
 
-@kernel
+@brief_kernel
 def source_boxes(windows: Array, resampling: int, boxes: Array) -> None:
     """Fill `boxes` with the top, left, bottom and right of what each image's output depends on."""
     for image in range(len(windows)):
@@ -71,11 +71,11 @@ def tap_count(axis: Array, resampling: int, low: int, high: int) -> int:
 
 
 @helper
-def fill_taps(axis: Array, resampling: int, low: int, high: int, unit: Any, firsts: Array, weights: Array) -> None:
+def fill_taps(axis: Array, resampling: int, low: int, high: int, firsts: Array, weights: Array) -> None:
     """Output pixel i is `weights[i]` times the source pixels from `low + firsts[i]` on, all below `high`."""
     step, widening, reach = _scales(axis, resampling)
     source, resized, taps = axis[SOURCE], axis[RESIZED], weights.shape[1]
-    narrowing, rounding = 1.0 / widening, 0.5 if unit > 1 else 0.0
+    narrowing = 1.0 / widening
     nearest_centre, nearest_at = step / 2, 0
     for position in range(resized[START], resized[START] + resized[LENGTH]):
         output = position - resized[START]
@@ -94,9 +94,9 @@ def fill_taps(axis: Array, resampling: int, low: int, high: int, unit: Any, firs
             continue
         total = 0.0
         for offset in range(start, stop):
-            total += _weight((offset - centre + 0.5) * narrowing, resampling)
-        for offset in range(start, stop):
-            weight = _weight((offset - centre + 0.5) * narrowing, resampling) / total * unit
-            pixel = _locate(source, offset)
+            weight, pixel = _weight((offset - centre + 0.5) * narrowing, resampling), _locate(source, offset)
+            total += weight
             if max(first, source[LOW]) <= pixel < min(first + taps, source[HIGH]):
-                weights[output, pixel - first] = weight + np.copysign(rounding, weight)
+                weights[output, pixel - first] = weight
+        for tap in range(taps):
+            weights[output, tap] /= np.float32(total)

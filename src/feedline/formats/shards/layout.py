@@ -5,6 +5,7 @@ A column's first part is the Arrow column of its name. The other parts, and the 
 fields of one more Arrow column, HIDDEN.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +15,7 @@ import pyarrow as pa
 
 from feedline.core.columns import Blobs, Column
 from feedline.core.errors import DataError, UsageError, each_row
+from feedline.core.lazy import lazy
 from feedline.core.ragged import Array, Ragged, offsets_of
 from feedline.core.schema import BYTES, TEXT, Field, Schema
 
@@ -34,17 +36,22 @@ class Part:
     def name(self) -> str:
         return self.column if self.role is None else f"{self.column}.{self.role}"
 
-    @property
+    @lazy
     def varies(self) -> bool:
         return not self.field.is_numeric or self.field.varying_axes > 0
 
-    @property
+    @lazy
     def item(self) -> np.dtype[Any]:
         return np.dtype(self.field.dtype if self.field.is_numeric else np.uint8)
 
-    @property
+    @lazy
     def item_shape(self) -> tuple[int, ...]:
         return tuple(size for size in self.field.shape if size is not None)
+
+    @lazy
+    def width(self) -> int:
+        """The bytes in a row, or in each of its items if it varies."""
+        return self.item.itemsize * math.prod(self.item_shape)
 
 
 def parts_of(schema: Schema) -> list[Part]:
@@ -149,6 +156,6 @@ def _fixed_to_arrow(rows: Array) -> Any:
     flat = rows.reshape(-1).view(stored)
     array = pa.Array.from_buffers(pa.from_numpy_dtype(flat.dtype), len(flat), [None, pa.py_buffer(flat)])
     for axis in reversed(range(1, len(shape))):
-        count = int(np.prod(shape[:axis]))
+        count = math.prod(shape[:axis])
         array = pa.Array.from_buffers(pa.list_(array.type, shape[axis]), count, [None], children=[array])
     return array

@@ -1,9 +1,8 @@
 """Reads any rows of any shards, and verifies each value against its checksum."""
 
-import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -17,18 +16,11 @@ from feedline.core.schema import Schema
 from feedline.core.source import Picks, Source
 from feedline.formats.shards import layout
 from feedline.formats.shards.manifest import Manifest
-from feedline.storage.checksum import checksums
+from feedline.formats.shards.places import OFFSET_BYTES, Places, fixed_runs, locate, varying_runs
 from feedline.storage.files import FileSet
 
 # Where a part of a block lies in its file.
 VALUES, VALUES_SIZE, OFFSETS = range(3)
-OFFSET_BYTES = 8
-
-
-class _Places(NamedTuple):
-    shards: Array
-    blocks: Array  # numbered through the whole dataset
-    rows: Array  # within the block
 
 
 class Shards(Source):
@@ -68,53 +60,38 @@ class Shards(Source):
 
     def read(self, picks: Picks, columns: Sequence[str] | None) -> Columns:
         places = self._locate(picks.indices)
-        expected = self._read_part(len(self._parts) - 1, places)
+        expected = self._read_part(len(self._parts) - 1, places, None).T.copy()
         result: Columns = {}
         for name in self.schema if columns is None else columns:
-            values = []
-            for number, part in enumerate(self._parts):
-                if part.column == name:
-                    values.append(self._read_part(number, places))
-                    _refuse(
-                        checksums(values[-1]) != expected[:, number],
-                        f"{part.name!r} does not match its checksum",
-                    )
-            result[name] = layout.join(values, self.schema[name])
+            parts = [self._read_part(n, places, expected) for n, part in enumerate(self._parts) if part.column == name]
+            result[name] = layout.join(parts, self.schema[name])
         return result
 
-    def _locate(self, indices: Array) -> _Places:
-        shards = self._bounds.searchsorted(indices, "right") - 1
-        for shard in np.flatnonzero(np.bincount(shards)).tolist():
+    def _locate(self, indices: Array) -> Places:
+        places, touched = locate(indices, self._bounds, self._first_blocks, self._manifest.block_rows)
+        for shard in touched.tolist():
             try:
                 self._files.check(shard)
                 if shard not in self._opened:
                     self._open(shard)
             except (DataError, OSError, ValueError, pa.ArrowException) as error:
                 cause = error if isinstance(error, DataError) else DataError(f"the shard cannot be read: {error}")
-                raise RowError(int((shards == shard).argmax()), cause) from None
-        rows = indices - self._bounds[shards]
-        blocks = rows // self._manifest.block_rows
-        return _Places(shards, self._first_blocks[shards] + blocks, rows - blocks * self._manifest.block_rows)
+                raise RowError(int((places.shards == shard).argmax()), cause) from None
+        return places
 
-    def _read_part(self, number: int, places: _Places) -> Any:
-        part, buffers = self._parts[number], self._buffers[number]
-        width, count = part.item.itemsize * math.prod(part.item_shape), len(places.rows)
-        if not part.varies:
-            starts = buffers[VALUES][places.blocks] + places.rows * width
-            data = self._files.gather(places.shards, starts, np.full(count, width))
-            return data.view(part.item).reshape(count, *part.item_shape)
-        starts = buffers[OFFSETS][places.blocks] + places.rows * OFFSET_BYTES
-        pairs = self._files.gather(places.shards, starts, np.full(count, 2 * OFFSET_BYTES)).view(np.int64)
-        firsts, stops = pairs[::2], pairs[1::2]
-        items = buffers[VALUES_SIZE][places.blocks] // max(width, 1)
-        _refuse(
-            (firsts < 0) | (stops < firsts) | ((stops > items) & (width > 0)),
-            f"{part.name!r} has bad offsets",
-        )
-        lengths = stops - firsts
-        data = self._files.gather(places.shards, buffers[VALUES][places.blocks] + firsts * width, lengths * width)
-        offsets = offsets_of(lengths)
-        return Ragged(data.view(part.item).reshape(offsets[-1], *part.item_shape), offsets)
+    def _read_part(self, number: int, places: Places, checksums: Array | None) -> Any:
+        part, buffers, (shards, blocks, rows) = self._parts[number], self._buffers[number], places
+        if part.varies:
+            runs = fixed_runs(buffers[OFFSETS], blocks, rows, OFFSET_BYTES, 2 * OFFSET_BYTES)
+            pairs = self._files.gather(shards, *runs).view(np.int64)
+            starts, offsets, sound = varying_runs(buffers[VALUES], buffers[VALUES_SIZE], blocks, pairs, part.width)
+            if sound < len(rows):
+                raise RowError(sound, DataError(f"the shard is damaged: {part.name!r} has bad offsets"))
+        else:
+            starts, offsets = fixed_runs(buffers[VALUES], blocks, rows, part.width, 1)
+        data = self._files.gather(shards, starts, offsets, part.width, None if checksums is None else checksums[number])
+        values = data.view(part.item).reshape(offsets[-1], *part.item_shape)
+        return Ragged(values, offsets) if part.varies else values
 
     def _open(self, shard: int) -> None:
         """Find where each block's buffers lie, and make sure that they lie within the file."""
@@ -131,7 +108,7 @@ class Shards(Source):
                 raise DataError("the shard's row count is not the one that the manifest lists")
             for number, part in enumerate(self._parts):
                 buffers = layout.arrow_array(batch, part).buffers()
-                needed = 0 if part.varies else batch.num_rows * part.item.itemsize * math.prod(part.item_shape)
+                needed = 0 if part.varies else batch.num_rows * part.width
                 place = self._buffers[number, :, first + block]
                 place[VALUES], place[VALUES_SIZE] = _place_of(buffers[-1], needed, file)
                 if part.varies:
@@ -150,8 +127,3 @@ def _place_of(buffer: Any, needed: int, file: Any) -> tuple[int, int]:
     if size < needed or not 0 <= start <= file.size - size:
         raise DataError("the shard's layout is damaged")
     return start, size
-
-
-def _refuse(bad: Array, problem: str) -> None:
-    if bad.any():
-        raise RowError(int(bad.argmax()), DataError(f"the shard is damaged: {problem}"))

@@ -6,7 +6,7 @@ import numpy as np
 
 from feedline.core.jit import helper, inlined
 from feedline.core.ragged import Array
-from feedline.vision.jpeg.bits import WORD, peek
+from feedline.vision.jpeg.bits import MAX_BITS, WORD, peek
 from feedline.vision.jpeg.header import BLOCK_SIZE, MAX_CODE_BITS, TABLE_SLOTS
 
 BAD = -1
@@ -35,7 +35,7 @@ def fill_lookups(data: Array, header: Any, lookups: Array) -> None:
 
 
 @helper
-def _long_code(data: Array, counts: int, bits: int) -> Any:
+def _long_code(data: Array, counts: int, bits: Any) -> Any:
     first_code, symbol_at = np.int64(0), np.int64(counts + MAX_CODE_BITS)
     for length in range(1, MAX_CODE_BITS + 1):
         count, rank = np.int64(data[counts + length - 1]), (bits >> (MAX_CODE_BITS - length)) - first_code
@@ -46,37 +46,45 @@ def _long_code(data: Array, counts: int, bits: int) -> Any:
 
 
 @inlined
-def _read_code(data: Array, counts: int, lookup: Array, stream: Array, position: int) -> tuple[int, int]:
-    """The length and symbol of the code at `position`. The length is 0 if it is no code."""
-    entry = np.int64(lookup[np.uint64(peek(stream, position, LOOKUP_BITS))])
+def _decode(data: Array, counts: int, lookup: Array, window: Any) -> tuple[int, int]:
+    """The length and symbol of the code at the top of `window`. The length is 0 if it is no code."""
+    entry = np.int64(lookup[window >> np.uint64(64 - LOOKUP_BITS)])
     if not entry:
-        entry = _long_code(data, counts, peek(stream, position, MAX_CODE_BITS))
+        entry = _long_code(data, counts, np.int64(window >> np.uint64(64 - MAX_CODE_BITS)))
     return int(entry >> 8), int(entry & 0xFF)
 
 
-@helper
-def read_block(
-    data: Array, header: Any, lookups: Array, component: int, stream: Array, position: int
-) -> tuple[int, int, int]:
-    """A block's DC difference, where its AC codes start, and where it ends, which is BAD if it is corrupt."""
-    dc, ac = header.dc_slot[component], header.ac_slot[component]
-    length, category = _read_code(data, header.tables[dc], lookups[dc], stream, position)
+@inlined
+def read_dc(data: Array, header: Any, lookups: Array, component: int, stream: Array, position: int) -> tuple[int, int]:
+    """The DC difference that starts a block, and where it ends, which is BAD if it is corrupt."""
+    slot = header.dc_slot[component]
+    length, category = _decode(data, header.tables[slot], lookups[slot], np.uint64(peek(stream, position, 64)))
     if not length or category >= DC_CATEGORIES:
-        return 0, 0, BAD
+        return 0, BAD
     difference = peek(stream, position + length, category) if category else 0
     if category and difference >> (category - 1) == 0:
         difference -= (1 << category) - 1
-    ac_start = position = position + length + category
+    return difference, position + length + category
 
-    counts, lookup, coefficient = header.tables[ac], lookups[ac], 1
+
+@inlined
+def skip_ac(data: Array, header: Any, lookups: Array, component: int, stream: Array, position: int) -> int:
+    """Where the block whose AC codes start at `position` ends, or BAD."""
+    slot = header.ac_slot[component]
+    counts, lookup, coefficient = header.tables[slot], lookups[slot], 1
+    # Codes are shifted out of a register, which is quicker than a load that depends on the last code.
+    window, available = np.uint64(0), 0
     while coefficient < BLOCK_SIZE:
-        length, symbol = _read_code(data, counts, lookup, stream, position)
+        if available < MAX_CODE_BITS:
+            window, available = np.uint64(peek(stream, position, 64)), MAX_BITS
+        length, symbol = _decode(data, counts, lookup, window)
         zeros, value_bits = symbol >> 4, symbol & 15
-        position += length + value_bits
+        taken = length + value_bits
+        position, window, available = position + taken, window << np.uint64(taken), available - taken
         if not value_bits and symbol != SIXTEEN_ZEROS:
-            return difference, ac_start, position if length and symbol == END_OF_BLOCK else BAD
+            return position if length and symbol == END_OF_BLOCK else BAD
         coefficient += zeros + 1
-    return difference, ac_start, position if coefficient == BLOCK_SIZE else BAD
+    return position if coefficient == BLOCK_SIZE else BAD
 
 
 @helper

@@ -28,7 +28,8 @@ from feedline.vision.jpeg.huffman import (
     LOOKUP_SHAPE,
     complete_dc_table,
     fill_lookups,
-    read_block,
+    read_dc,
+    skip_ac,
 )
 
 CHECKPOINT_BYTES = 8
@@ -130,9 +131,12 @@ def _walk(
     for _ in range(mcus):
         for component in range(header.components):
             for _ in range(blocks_in_mcu(header, component)):
-                difference, _ac_start, at = read_block(data, header, lookups, component, stream, at)
+                difference, at = read_dc(data, header, lookups, component, stream, at)
                 predictors[component] += difference
-                if at == BAD or at > end or not fits_checkpoint(predictors[component]):
+                if at == BAD or not fits_checkpoint(predictors[component]):
+                    return BAD
+                at = skip_ac(data, header, lookups, component, stream, at)
+                if at == BAD or at > end:
                     return BAD
     return at
 

@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from feedline.core import memory
 from feedline.core.jit import copy_from_address, helper, inlined, kernel
-from feedline.core.ragged import Array
+from feedline.core.ragged import Array, Ragged
 from feedline.vision.jpeg.bits import append, put, stuff, unstuff
 from feedline.vision.jpeg.header import (
     BLOCK_SIDE,
@@ -28,7 +29,8 @@ from feedline.vision.jpeg.huffman import (
     complete_dc_table,
     encode_dc,
     fill_lookups,
-    read_block,
+    read_dc,
+    skip_ac,
 )
 from feedline.vision.jpeg.index import CHECKPOINT_BYTES, fits_checkpoint, read_checkpoint, segment_start
 
@@ -36,63 +38,100 @@ from feedline.vision.jpeg.index import CHECKPOINT_BYTES, fits_checkpoint, read_c
 MIN_WIDTH = 5
 #: A rewritten DC difference takes at most this many bytes.
 DC_BYTES = 4
-DC_SEGMENT_BYTES = SEGMENT_PREAMBLE + 1 + MAX_CODE_BITS + DC_CATEGORIES
+#: Room for the added DC tables, and for reading past the end of a corrupt run.
+SLACK = MAX_COMPONENTS * (SEGMENT_PREAMBLE + 1 + MAX_CODE_BITS + DC_CATEGORIES + DC_BYTES) + BLOCK_REACH
+#: libjpeg-turbo takes its fast path only while this much is left, which may be any bytes after the image's end.
+TRAILING_BYTES = 6 * 512
+
+
+def splice(files: Ragged, headers: Array, indexes: Ragged, boxes: Array) -> tuple[Array, Array]:
+    """For each file with an index, a JPEG that covers its box of top, left, bottom and right.
+
+    Returns one buffer, and for each file where its JPEG starts and stops in that, and the JPEG's top and left
+    in the original. The stop is 0 without an index, and BAD for an index that does not fit.
+    """
+    # Rewritten DC differences may add to a file's data, and stuffing may then double it.
+    room = files.lengths + headers["height"] * MAX_COMPONENTS * DC_BYTES // BLOCK_SIDE + SLACK
+    scratch, out = np.empty((2, room.max()), np.uint8), memory.empty((2 * room.sum() + TRAILING_BYTES,), np.uint8)
+    placements = np.zeros((len(files), 4), np.int64)
+    _splice_all(files.values, files.offsets, headers, indexes.values, indexes.offsets, boxes, scratch, out, placements)
+    return out, placements
 
 
 @kernel
-def splice(
-    data: Array, headers: Array, row: int, index: Array, top: int, left: int, bottom: int, right: int
-) -> tuple[Array, int, int]:
-    """A JPEG that covers the crop, and its top and left in the original. It is empty if the index is bad."""
-    header, nothing = headers[row], (np.empty(0, np.uint8), 0, 0)
+def _splice_all(
+    files: Array,
+    file_offsets: Array,
+    headers: Array,
+    indexes: Array,
+    index_offsets: Array,
+    boxes: Array,
+    scratch: Array,
+    out: Array,
+    placements: Array,
+) -> None:
+    codes, lookups = np.empty((MAX_COMPONENTS, DC_CATEGORIES), np.int64), np.empty(LOOKUP_SHAPE, np.uint16)
+    work, start = (scratch[0], scratch[1], codes, lookups, np.empty((3, MAX_COMPONENTS), np.int64)), 0
+    for row in range(len(headers)):
+        data, index = (
+            files[file_offsets[row] : file_offsets[row + 1]],
+            indexes[index_offsets[row] : index_offsets[row + 1]],
+        )
+        if len(index):
+            size, top, left = _splice(data, headers[row], index, boxes[row], work, out[start:])
+            stop = BAD if size == BAD else start + size + TRAILING_BYTES
+            placements[row, 0], placements[row, 1], placements[row, 2], placements[row, 3] = start, stop, top, left
+            start += max(size, 0)
+
+
+@helper
+def _splice(data: Array, header: Any, index: Array, box: Array, work: Any, out: Array) -> tuple[int, int, int]:
+    """Write the JPEG to `out`. Returns its size, or BAD, and its top and left."""
+    stream, joined, codes, lookups, predictors = work
     if not header.spliceable:
-        return nothing
+        return BAD, 0, 0
     mcu_rows, mcu_columns = mcu_grid(header)
     segments = len(index) // (CHECKPOINT_BYTES * mcu_rows) - 1
     if not 1 <= segments <= mcu_columns or len(index) != mcu_rows * (segments + 1) * CHECKPOINT_BYTES:
-        return nothing
+        return BAD, 0, 0
 
     # Upsampled chroma blends with its neighbour, so keep a pixel of margin.
     down, across = header.mcu_height > BLOCK_SIDE, header.mcu_width > BLOCK_SIDE
-    top, bottom = max(top - down, 0), min(bottom + down, header.height)
-    left, right = max(min(left - across, header.width - MIN_WIDTH), 0), min(right + across, header.width)
+    top, bottom = max(box[0] - down, 0), min(box[2] + down, header.height)
+    left, right = max(min(box[1] - across, header.width - MIN_WIDTH), 0), min(box[3] + across, header.width)
     first_row, stop_row = top // header.mcu_height, (bottom - 1) // header.mcu_height + 1
     first = _segment_of(left // header.mcu_width, segments, mcu_columns)
     stop = _segment_of((right - 1) // header.mcu_width, segments, mcu_columns) + 1
     top, left = first_row * header.mcu_height, segment_start(first, segments, mcu_columns) * header.mcu_width
     right = min(segment_start(stop, segments, mcu_columns) * header.mcu_width, header.width)
 
-    room = len(data) + mcu_rows * MAX_COMPONENTS * DC_BYTES + BLOCK_REACH
-    stream, joined = np.empty(room, np.uint8), np.empty(room, np.uint8)
-    out = np.empty(2 * room + MAX_COMPONENTS * DC_SEGMENT_BYTES, np.uint8)
-    codes, lookups = np.empty((MAX_COMPONENTS, DC_CATEGORIES), np.int64), np.empty(LOOKUP_SHAPE, np.uint16)
     size = _write_header(data, header, bottom - top, right - left, codes, out)
     if size == BAD:
-        return nothing
+        return BAD, 0, 0
     fill_lookups(data, header, lookups)
 
     # The DC predictors where a run starts and ends in the original, and where the last run ended.
-    predictors = np.zeros((3, MAX_COMPONENTS), np.int64)
     at_start, at_stop, carried = predictors[0], predictors[1], predictors[2]
+    carried[:] = 0
     scan, written, previous_end = data[header.scan :], 0, 0
     for mcu_row in range(first_row, stop_row):
         start = read_checkpoint(index, mcu_row * (segments + 1) + first, at_start)
         end = read_checkpoint(index, mcu_row * (segments + 1) + stop, at_stop)
         if not previous_end <= start < end <= 8 * len(scan):
-            return nothing
+            return BAD, 0, 0
         whole_bytes, reached = unstuff(scan, start >> 3, end >> 3, stream)
         if reached != end >> 3:
-            return nothing
+            return BAD, 0, 0
         stream[whole_bytes] = scan[reached] if end & 7 else 0
         run = (start & 7, 8 * whole_bytes + (end & 7))
         written = _append_run(data, header, lookups, codes, stream, run, at_start, carried, joined, written)
         if written == BAD:
-            return nothing
+            return BAD, 0, 0
         previous_end, at_stop, carried = end, carried, at_stop
 
     written = put(joined, written, 0xFF, 8) & -8 if written & 7 else written  # pad with ones to a byte
     size = stuff(joined, written >> 3, out, size)
-    return out[: _write_u16(out, size, MARKER << 8 | EOI)], top, left
+    return _write_u16(out, size, MARKER << 8 | EOI), top, left
 
 
 @inlined
@@ -118,8 +157,8 @@ def _append_run(
     copied = position
     for component in range(header.components):
         for block in range(blocks_in_mcu(header, component)):
-            difference, ac_start, block_end = read_block(data, header, lookups, component, stream, position)
-            if block_end == BAD or block_end > end:
+            difference, ac_start = read_dc(data, header, lookups, component, stream, position)
+            if ac_start == BAD or ac_start > end:
                 return BAD
             if block == 0:
                 value = at_start[component] + difference
@@ -128,7 +167,11 @@ def _append_run(
                 bits, count = encode_dc(codes[component], value - carried[component])
                 written = put(joined, append(joined, written, stream, copied, position), bits, count)
                 copied = ac_start
-            position = block_end
+            if component == header.components - 1:
+                break
+            position = skip_ac(data, header, lookups, component, stream, ac_start)
+            if position == BAD or position > end:
+                return BAD
     return append(joined, written, stream, copied, end)
 
 

@@ -1,0 +1,55 @@
+"""Where rows lie in their shards' files. Each step is one kernel, since every NumPy call would take the GIL."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from feedline.core.jit import brief_kernel, kernel
+from feedline.core.ragged import Array
+
+OFFSET_BYTES = 8
+
+
+class Places(NamedTuple):
+    shards: Array
+    blocks: Array  # numbered through the whole dataset
+    rows: Array  # within the block
+
+
+@kernel
+def locate(indices: Array, bounds: Array, first_blocks: Array, block_rows: int) -> tuple[Places, Array]:
+    """The places of records, and which shards they touch. Shard i starts at `bounds[i]` and `first_blocks[i]`."""
+    shards, blocks, rows = np.empty_like(indices), np.empty_like(indices), np.empty_like(indices)
+    touched = np.zeros(len(bounds), np.bool_)
+    for row, index in enumerate(indices):
+        shard, candidates = 0, len(bounds) - 1
+        while candidates > 1:  # a binary search with no branch to mispredict
+            half = candidates >> 1
+            shard, candidates = shard + half * (bounds[shard + half] <= index), candidates - half
+        block, rows[row] = divmod(np.uint64(index - bounds[shard]), np.uint64(block_rows))
+        shards[row], blocks[row], touched[shard] = shard, first_blocks[shard] + np.int64(block), True
+    return Places(shards, blocks, rows), np.flatnonzero(touched)
+
+
+@brief_kernel
+def fixed_runs(buffers: Array, blocks: Array, rows: Array, stride: int, size: int) -> tuple[Array, Array]:
+    """Starts and offsets for runs of `size`, where each block has a row every `stride` bytes from its buffer."""
+    starts, offsets = np.empty_like(rows), np.zeros(len(rows) + 1, np.int64)
+    for row in range(len(rows)):
+        starts[row], offsets[row + 1] = buffers[blocks[row]] + rows[row] * stride, (row + 1) * size
+    return starts, offsets
+
+
+@brief_kernel
+def varying_runs(buffers: Array, sizes: Array, blocks: Array, pairs: Array, width: int) -> tuple[Array, Array, int]:
+    """Starts in bytes and offsets in items of `width`, for rows that Arrow bounds by `pairs` of item numbers.
+
+    The last result is how many rows, from the first, lie within their buffers.
+    """
+    starts, offsets = np.empty_like(blocks), np.zeros(len(blocks) + 1, np.int64)
+    for row in range(len(blocks)):
+        first, stop, size = pairs[2 * row], pairs[2 * row + 1], sizes[blocks[row]]
+        if not 0 <= first <= stop or (width and (stop > size or stop * width > size)):
+            return starts, offsets, row
+        starts[row], offsets[row + 1] = buffers[blocks[row]] + first * width, offsets[row] + stop - first
+    return starts, offsets, len(blocks)
