@@ -11,7 +11,7 @@ import tracemalloc
 from pathlib import Path
 
 import psutil
-from reference import add_common_options, forever, rate_of
+from reference import add_common_options
 from workloads import photographs, train_on
 
 import feedline as fl
@@ -49,13 +49,17 @@ def conversion(options, shards):
 
 
 def scaling(options, shards):
-    def rate(workers):
-        with train_on(fl.open(shards)).loader(workers=workers) as loader:
-            return rate_of(forever(loader), len(loader.peek()["label"]), options.seconds)
+    """Whole epochs, turn about, so that a drift in the machine's speed touches both alike."""
 
-    pairs = [(rate(1), rate(options.threads)) for _ in range(3)]
+    def rate(loader):
+        started = time.perf_counter()
+        return sum(len(batch["label"]) for batch in loader) / (time.perf_counter() - started)
+
+    loaders = [train_on(fl.open(shards)).loader(workers=workers) for workers in (1, options.threads)]
+    pairs = [[rate(loader) for loader in loaders] for _ in range(10)][1:]
     one, many = map(statistics.median, zip(*pairs, strict=True))
-    print(f"scaling: {one:,.0f} images/s on 1 worker, {many:,.0f} on {options.threads}: {many / one:.2f}x")
+    ratio = statistics.median(pair[1] / pair[0] for pair in pairs)
+    print(f"scaling: {one:,.0f} images/s on 1 worker, {many:,.0f} on {options.threads}; median ratio {ratio:.2f}x")
 
 
 def start_up(shards):

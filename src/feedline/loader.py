@@ -73,6 +73,7 @@ class Loader:
         self._known_maker: BatchMaker | None = None
         self._iterators: weakref.WeakSet[Generator[Outcome, None, None]] = weakref.WeakSet()
         self._closings = 0
+        weakref.finalize(self, memory.release_spare)
         self._next, self._progress = Cursor(), _Progress(Cursor())
 
     def __len__(self) -> int:
@@ -222,8 +223,9 @@ class Loader:
     def _count_errors(self, progress: _Progress, errors: list[Exception]) -> None:
         for error in errors:
             if progress.errors == self._max_errors:
+                latest = ": ".join([*getattr(error, "__notes__", ()), str(error)])
                 raise DataError(
-                    f"more than max_errors={self._max_errors} records are bad in this epoch. The latest: {error}"
+                    f"more than max_errors={self._max_errors} records are bad in this epoch. {latest}"
                 ) from error
             progress.errors += 1
             self._stats.errors += 1

@@ -3,6 +3,7 @@
 import math
 import weakref
 from collections import defaultdict
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,8 @@ from numpy.typing import DTypeLike, NDArray
 
 #: Below this, malloc reuses memory by itself.
 POOLED_FROM_BYTES = 128 << 10
-MAX_SPARE_BYTES = 256 << 20
+MAX_SPARE_BYTES = 384 << 20
+SIZES_IN_A_DOUBLING = 4
 CACHE_LINE = 64
 
 
@@ -26,16 +28,24 @@ class _Pool:
         self._bytes = 0
 
     def lend(self, size: int, dtype: DTypeLike, count: int) -> NDArray[Any]:
-        try:
-            block = self._spare[size].pop()  # the latest is the likeliest to be in the cache
-            self._bytes -= size
-        except IndexError:
+        block = self._reuse(size)
+        if block is None:
             fresh = np.empty(size + CACHE_LINE, np.uint8)
             block = fresh.data[-fresh.ctypes.data % CACHE_LINE :][:size]
         # A block is a memoryview so that views name the lease as their base, and so keep it alive.
         lease = np.frombuffer(block, dtype, count)
         self._leases[id(block)] = weakref.ref(lease, lambda _: self._take_back(block))
         return lease
+
+    def _reuse(self, size: int) -> memoryview | None:
+        for _ in range(SIZES_IN_A_DOUBLING):
+            if blocks := self._spare.get(size):
+                with suppress(IndexError):
+                    block = blocks.pop()  # the latest is the likeliest to be in the cache
+                    self._bytes -= size
+                    return block
+            size = _round_up(size + 1)
+        return None
 
     def _take_back(self, block: memoryview) -> None:
         del self._leases[id(block)]
@@ -56,5 +66,10 @@ def empty(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
     size = count * np.dtype(dtype).itemsize
     if size < POOLED_FROM_BYTES:
         return np.empty(shape, dtype)
-    step = 1 << (size.bit_length() - 3)  # four sizes to each doubling, so that similar arrays fit each other
-    return _pool.lend(-(-size // step) * step, dtype, count).reshape(shape)
+    return _pool.lend(_round_up(size), dtype, count).reshape(shape)
+
+
+def _round_up(size: int) -> int:
+    """To one of a few sizes, so that similar arrays fit each other's blocks."""
+    step = (1 << (size.bit_length() - 1)) // SIZES_IN_A_DOUBLING
+    return -(-size // step) * step

@@ -42,7 +42,7 @@ def _end_with_parent() -> None:
 
 def _failure(raised: BaseException) -> bytes:
     row, error = (raised.row, raised.error) if isinstance(raised, RowError) else (None, raised)
-    trace = "".join(traceback.format_exception(error))
+    trace = _format(error)
     for form in (error, _Rebuilt(error)):
         try:
             reply: bytes = cloudpickle.dumps((None, (row, form, trace)))
@@ -51,6 +51,15 @@ def _failure(raised: BaseException) -> bytes:
         except Exception:
             continue
     return pickle.dumps((None, (row, WorkerError(f"{type(error).__name__}: {error}"), trace)))
+
+
+def _format(error: BaseException) -> str:
+    report = traceback.TracebackException.from_exception(error)
+    for number, (frame, line) in enumerate(traceback.walk_tb(error.__traceback__)):
+        # cloudpickle drops the file name from the code of the functions that it sends.
+        if frame.f_code.co_filename.startswith("<") and "__file__" in frame.f_globals:
+            report.stack[number] = traceback.FrameSummary(frame.f_globals["__file__"], line, frame.f_code.co_name)
+    return "".join(report.format())
 
 
 class _Rebuilt:

@@ -22,6 +22,7 @@ MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null"})
 _PATH_END = re.compile(rf"(?:{'|'.join(map(re.escape, SUFFIXES))})(?=[\"'\s{SEPARATORS}]|$)", re.IGNORECASE)
 _WHOLE_NUMBER = re.compile(r"([+-]?[0-9]{1,18})(?:\.0*)?")
 _NUMBER = re.compile(r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[+-]?[0-9]+)?", re.IGNORECASE)
+_SEVERAL_NUMBERS = re.compile(r"[-+0-9.]+(?:[ ,]+[-+0-9.]+)+")
 
 Entry = tuple[str, str | None]  # a path, and its label as text
 
@@ -119,6 +120,8 @@ def _entries_in_text(file: Path, lines: Iterable[str], folder: Path) -> Iterator
             raise DataError(f"{file}, line {number}: {line!r} is not laid out like line {first[0]}, {first[1]!r}")
         if label is not None and label.lower() in MISSING:
             raise DataError(f"{file}, line {number}: {path!r} has no label")
+        if label is not None and _SEVERAL_NUMBERS.fullmatch(label):
+            raise DataError(f"{file}, line {number}: the label {label!r} is several numbers, or has a decimal comma")
         yield _within(folder, path, f"{file}, line {number}"), label
 
 

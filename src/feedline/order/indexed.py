@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from feedline.core.errors import UsageError
 from feedline.core.ragged import Array
 from feedline.core.source import Draw, Picks
 from feedline.order.arrange import Arranger, Records, has_shuffle
@@ -115,6 +116,8 @@ class IndexedSchedule(Schedule):
             counts_steps = counts_steps or not lanes.are_even
             layout = exact_layout if counts_steps else ""
             self._check_layout(cursor, layout)
+            if not counts_steps and cursor.position > sum(lanes.lengths.tolist()):
+                raise UsageError(f"this state is damaged: its position, {cursor.position}, is past the epoch's end")
             done = lanes.delivered(0 if counts_steps else cursor.position)
             remaining = np.where(lanes.lengths == ENDLESS, ENDLESS, lanes.lengths - done)
             cutter = EvenCutter(remaining, self.rank, batch, int(done[self.rank]))

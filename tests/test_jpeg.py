@@ -1,0 +1,138 @@
+"""Decoding a crop through the index equals the crop of Pillow's full decode."""
+
+import numpy as np
+import pytest
+import simplejpeg
+from helpers import encode, picture, pillow_rgb
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from PIL import Image
+
+import feedline as fl
+from feedline.core.columns import Blobs
+from feedline.core.errors import RowError
+from feedline.core.ragged import Ragged
+from feedline.vision.encoded import EncodedImages
+from feedline.vision.jpeg import index as crop_index
+from feedline.vision.jpeg.index import build_crop_indexes
+
+
+def indexed(data, budget=crop_index.SIZE_BUDGET):
+    files = Blobs.from_rows([data]).data
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(crop_index, "SIZE_BUDGET", budget)
+        return Blobs(files, build_crop_indexes(files))
+
+
+def decode_crop(blobs, top, left, bottom, right):
+    """The crop, and how many pixels were decoded for it."""
+    (region,) = EncodedImages(blobs, "RGB", orient=True).regions(np.array([[top, left, bottom, right]]))
+    crop = region.pixels[top - region.top : bottom - region.top, left - region.left : right - region.left]
+    return crop, region.pixels[..., 0].size
+
+
+def random_box(rng, height, width):
+    top, left = rng.integers(height), rng.integers(width)
+    return top, left, rng.integers(top, height) + 1, rng.integers(left, width) + 1
+
+
+@st.composite
+def jpegs(draw):
+    pixels = picture(draw(st.integers(1, 90)), draw(st.integers(1, 90)), draw(st.integers(0, 99)))
+    content = draw(st.sampled_from(["busy", "flat", "extreme"]))
+    pixels = {"busy": pixels, "flat": pixels // 64 + 100, "extreme": (pixels > 128) * np.uint8(255)}[content]
+    quality, sampling = (
+        draw(st.integers(1, 100)),
+        draw(st.sampled_from(["444", "422", "420", "440", "411", "grey", "rgb"])),
+    )
+    if sampling in ("440", "411"):
+        return simplejpeg.encode_jpeg(pixels, quality, colorsubsampling=sampling)
+    options = {"optimize": draw(st.booleans()), "restart_marker_rows": draw(st.sampled_from([0, 0, 1, 2]))}
+    if draw(st.booleans()):  # tables of any shape, whose 16-bit entries make the frame SOF1
+        options["qtables"] = [np.random.default_rng(quality).integers(1, draw(st.sampled_from([9, 400])), 64).tolist()]
+    else:
+        options["quality"] = quality
+    if sampling == "grey":
+        return encode(pixels[..., 0], subsampling=draw(st.sampled_from([0, 2])), **options)
+    return (
+        encode(pixels, keep_rgb=True, **options)
+        if sampling == "rgb"
+        else encode(pixels, subsampling=":".join(sampling), **options)
+    )
+
+
+@settings(max_examples=700)
+@given(jpegs(), st.sampled_from([0.6, 20.0]), st.integers(0, 9999))
+def test_any_crop_of_any_sequential_jpeg(data, budget, seed):
+    blobs, whole, rng = indexed(data, budget), pillow_rgb(data), np.random.default_rng(seed)
+    height, width, _ = whole.shape
+    assert len(blobs.crop_index[0]) or budget * len(data) < 16 * -(-height // 8)
+    corners = [(0, 0, 1, 1), (height - 1, width - 1, height, width), (0, 0, height, width)]
+    for top, left, bottom, right in corners + [random_box(rng, height, width) for _ in range(6)]:
+        crop, decoded = decode_crop(blobs, top, left, bottom, right)
+        assert np.array_equal(crop, whole[top:bottom, left:right])
+        assert budget < 1 or decoded <= (bottom - top + 18) * (right - left + 66)
+
+
+def test_crops_of_real_photographs(shared):
+    rng, stored, added, decoded, wanted = np.random.default_rng(0), 0, 0, 0, 0
+    for path in sorted((shared / "images").rglob("*.JPEG")):
+        blobs, whole = indexed(data := path.read_bytes()), pillow_rgb(data)
+        stored, added = stored + len(data), added + len(blobs.crop_index[0])
+        for _ in range(3):
+            top, left, bottom, right = random_box(rng, *whole.shape[:2])
+            crop, count = decode_crop(blobs, top, left, bottom, right)
+            assert np.array_equal(crop, whole[top:bottom, left:right]), path
+            decoded, wanted = decoded + count, wanted + crop[..., 0].size
+    assert added <= 0.075 * stored
+    assert decoded < 1.5 * wanted
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        encode(picture(60, 70), progressive=True),
+        encode(picture(60, 70), restart_marker_blocks=3),
+        encode(Image.fromarray(picture(60, 70)).convert("CMYK")),
+        encode(picture(60, 70), "PNG"),
+    ],
+    ids=["progressive", "restarts within rows", "CMYK", "PNG"],
+)
+def test_what_cannot_be_cut_is_decoded_whole(data):
+    blobs = indexed(data, 20)
+    assert len(blobs.crop_index[0]) == 0
+    assert np.array_equal(decode_crop(blobs, 9, 20, 30, 41)[0], pillow_rgb(data)[9:30, 20:41])
+
+
+@pytest.mark.parametrize(
+    "spoil", [lambda i: i[:-8], lambda i: i[::-1], lambda i: i * 0, lambda i: i | 255, lambda i: np.tile(i, 50)]
+)
+def test_an_index_that_does_not_fit_is_an_error(spoil):
+    blobs = indexed(encode(picture(64, 64)), 20)
+    with pytest.raises(fl.DataError, match="crop index"):
+        decode_crop(Blobs(blobs.data, Ragged.from_rows([spoil(blobs.crop_index[0])])), 9, 20, 50, 41)
+
+
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning", "ignore::UserWarning")
+@pytest.mark.parametrize("target", ["header", "scan", "index"])
+def test_mutated_input_never_takes_a_kernel_out_of_bounds(target):
+    """Kernels are bounds-checked under test, so a stray access would raise IndexError."""
+    rng, refused = np.random.default_rng(0), 0
+    originals = [
+        encode(picture(40, 56), subsampling=s, optimize=o, restart_marker_rows=s % 2) for s in (0, 1, 2) for o in (0, 1)
+    ]
+    for round_number in range(1500):
+        original = indexed(data := originals[round_number % len(originals)], 20)
+        scan = data.index(b"\xff\xda") + 14
+        victim = original.crop_index.values if target == "index" else original.data.values
+        low, high = {"header": (0, scan), "scan": (scan, len(data)), "index": (0, len(victim))}[target]
+        victim[rng.integers(low, high, 2)] = rng.choice([0, 255, *rng.integers(0, 256, 4)], 2)
+        for blobs in (original, indexed(original.data.values.tobytes(), 20)):
+            try:
+                height, width = EncodedImages(blobs, "RGB", orient=True).sizes[0]
+                if height * width < 1 << 20:
+                    top, left, bottom, right = box = random_box(rng, height, width)
+                    assert decode_crop(blobs, *box)[0].shape == (bottom - top, right - left, 3)
+            except (fl.DataError, RowError):
+                refused += 1
+    assert refused > 10
