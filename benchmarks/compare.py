@@ -11,16 +11,19 @@ import subprocess
 import sys
 from pathlib import Path
 
-from reference import SHARED, add_common_options
+from reference import RECORD_FORMATS, SHARED, add_common_options
 
 HERE = Path(__file__).resolve().parent
 ENVIRONMENTS = {"dali": "dali", "tfdata": "tfdata", "mindspore": "mindspore"}  # the rest share "torch"
 IMAGE_PEERS = ["dali", "tfdata", "ffcv", "dataloader", "mindspore", "spdl"]
 #: For each of the peers' workloads: Feedline's ways of doing it, and the peers. "/0" means no workers.
 CONTESTS = {
-    "train": (["train", "train_in_place"], IMAGE_PEERS),
+    "train": (["train", "train_in_place", *(f"train_{format}" for format in RECORD_FORMATS)], IMAGE_PEERS),
     "eval": (["eval"], IMAGE_PEERS),
-    "clicks": (["clicks", "clicks_large"], ["tfdata", "mindspore", "hfdatasets"]),
+    "clicks": (
+        ["clicks", "clicks_large", "clicks_tfrecord", "clicks_mindrecord"],
+        ["tfdata", "mindspore", "hfdatasets"],
+    ),
     "tokens": (["tokens"], ["dataloader", "dataloader/0", "dataloader_numpy", "dataloader_numpy/0", "hfdatasets"]),
     "slow_map": (["slow_map"], ["dataloader"]),
     "trivial_map": (["trivial_map"], ["dataloader", "dataloader/0"]),
@@ -67,7 +70,7 @@ def main():
         print(f"\n{workload}: samples a second, and the ratio to the fastest peer")
         for name, median in medians.items():
             each = " ".join(f"{rates[name]:,}" for rates in rounds)
-            print(f"  {name:26}{median:12,.0f}{f'{median / best:7.2f}x' if best else ''}   ({each})", flush=True)
+            print(f"  {name:28}{median:12,.0f}{f'{median / best:7.2f}x' if best else ''}   ({each})", flush=True)
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ TOKEN_COLUMNS = {
     "target_mask": "tgt_mask",
     "label_ids": "labels",
 }
+RECORD_FORMATS = ("tfrecord", "mxnet", "lmdb", "mindrecord", "webdataset")
 WARM_UP_SECONDS = 2
 
 

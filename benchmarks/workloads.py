@@ -2,11 +2,22 @@
 
 import argparse
 import json
+import os
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
-from reference import BATCH, TOKEN_COLUMNS, add_common_options, busy_millisecond, forever, rate_of, token_rows
+from reference import (
+    BATCH,
+    RECORD_FORMATS,
+    TOKEN_COLUMNS,
+    add_common_options,
+    busy_millisecond,
+    forever,
+    rate_of,
+    token_rows,
+)
 
 import feedline as fl
 
@@ -35,6 +46,24 @@ def train_in_place(options, scratch):
     return train_on(fl.open(photographs(options.images)))
 
 
+def train_on_records(format):
+    def workload(options, scratch):
+        photos = fl.open(photographs(options.images))
+        if format != "lmdb":
+            return train_on(fl.convert(photos, scratch, format=format, shards=4))
+        import lmdb
+
+        from feedline.formats.caffe_records import MESSAGES
+
+        with lmdb.open(str(scratch), map_size=1 << 36) as database, database.begin(write=True) as writing:
+            for number, sample in enumerate(photos):
+                datum = MESSAGES["Datum"](data=sample["image"], label=sample["label"], encoded=True)
+                writing.put(b"%08d" % number, datum.SerializeToString())
+        return train_on(fl.open(scratch))
+
+    return workload
+
+
 def evaluate(options, scratch):
     from feedline import vision as V
 
@@ -42,14 +71,18 @@ def evaluate(options, scratch):
     return fl.convert(photographs(options.images), scratch, shards=4).map(ops).batch(BATCH["eval"], last="drop")
 
 
-def clicks(options, scratch, rows=200_000, shards=1):
+def clicks(options, scratch, rows=200_000, shards=1, format="feedline"):
     rng = np.random.default_rng(0)
     table = {
         "feat_ids": rng.integers(0, 200_000, (rows, 39), dtype=np.int32),
         "feat_vals": rng.random((rows, 39), dtype=np.float32),
         "label": rng.integers(0, 2, (rows, 1)).astype(np.float32),
     }
-    return fl.convert(table, scratch, shards=shards).shuffle().shard().batch(BATCH["clicks"], last="drop")
+    if format == "mindrecord":  # with shapes of [-1], as the peer's file has
+        table = {name: fl.Ragged(v.ravel(), np.arange(rows + 1) * v.shape[1]) for name, v in table.items()}
+    return (
+        fl.convert(table, scratch, shards=shards, format=format).shuffle().shard().batch(BATCH["clicks"], last="drop")
+    )
 
 
 def clicks_large(options, scratch):
@@ -70,9 +103,12 @@ def python_map(function, workload):
 WORKLOADS = {
     "train": train,
     "train_in_place": train_in_place,
+    **{f"train_{format}": train_on_records(format) for format in RECORD_FORMATS},
     "eval": evaluate,
     "clicks": clicks,
     "clicks_large": clicks_large,
+    "clicks_tfrecord": partial(clicks, format="tfrecord"),
+    "clicks_mindrecord": partial(clicks, format="mindrecord"),
     "tokens": tokens,
     "slow_map": lambda *_: python_map(busy_millisecond, "slow_map"),
     "trivial_map": lambda *_: python_map(lambda x: x + 1, "trivial_map"),
@@ -86,6 +122,7 @@ def main():
     add_common_options(parser)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
+        os.environ["FEEDLINE_CACHE_DIR"] = f"{scratch}/.indexes"
         dataset = WORKLOADS[options.workload](options, Path(scratch))
         with dataset.loader(workers=options.threads, processes=options.workload == "slow_map") as loader:
             rate = rate_of(forever(loader), len(next(iter(loader.peek().values()))), options.seconds)

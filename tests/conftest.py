@@ -27,6 +27,11 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _own_index_cache(tmp_path_factory):
+    os.environ["FEEDLINE_CACHE_DIR"] = str(tmp_path_factory.mktemp("indexes"))
+
+
 @pytest.fixture(autouse=True)
 def _no_launcher(monkeypatch):
     from feedline.engine import launcher

@@ -1,3 +1,5 @@
+import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -38,3 +40,41 @@ def test_demo(tmp_path):
     for number in range(3):
         (tmp_path / f"mine/{number}.png").write_bytes(encode(picture(30, 50), "PNG"))
     assert "Using 2 of the 3" in feedline("demo", tmp_path / "mine", "--seconds", 0, "--images", 2, cwd=tmp_path).stdout
+
+
+def test_info_index_and_converting_between_formats(tmp_path):
+    columns = {"image/encoded": [encode(picture(9, 9))] * 3, "image/class/label": [4, 4, 7], "other": [1, 2, 3]}
+    fl.convert(columns, tmp_path / "tf", format="tfrecord")
+    assert "3 tfrecord records" in feedline("index", tmp_path / "tf").stdout
+    renames = "image=image/encoded,label=image/class/label"
+    assert (
+        feedline("convert", tmp_path / "tf", tmp_path / "mx", "--format", "mxnet", "--columns", renames).returncode == 0
+    )
+    facts = json.loads(feedline("info", tmp_path / "mx", "--json").stdout)
+    assert (facts["format"], facts["count"], facts["class_balance"]) == ("mxnet", 3, {"4": 2, "7": 1})
+    assert facts["schema"] == {"image": "bytes", "label": "int64"}
+    assert facts["total_bytes"] == 3 * (len(columns["image/encoded"][0]) + 8)
+    assert "2 classes, with 1 to 2 each" in feedline("info", tmp_path / "tf").stdout
+
+
+def test_verify_lists_every_bad_record(tmp_path):
+    good = encode(picture(30, 30))
+    fl.convert({"image": [good] * 2}, tmp_path / "good")
+    assert feedline("verify", tmp_path / "good").returncode == 0
+    fl.convert({"image": [good, good[:-99], good + b"mark", good, b""]}, tmp_path / "bad", format="tfrecord")
+    (path,) = (tmp_path / "bad").iterdir()
+    path.write_bytes(path.read_bytes().replace(b"mark", b"dent"))
+    found = feedline("verify", path)
+    assert found.returncode == 1
+    assert re.findall(r"\(record (\d)\)", found.stdout) == ["1", "2", "4"]
+    assert "3 of 5 records are bad" in found.stdout
+
+
+def test_show_draws_boxes_where_they_are(tmp_path):
+    fl.convert(
+        {"image": np.zeros((1, 112, 112), np.uint8), "boxes": [[[50, 50, 100, 100]]], "labels": [[3]]},
+        tmp_path / "data",
+    )
+    assert feedline("show", tmp_path / "data", cwd=tmp_path).returncode == 0
+    cell = np.asarray(Image.open(tmp_path / "feedline-show.png"))[6:230, 6:230].any(axis=2)
+    assert (np.argwhere(cell).min(axis=0).tolist(), np.argwhere(cell).max(axis=0).tolist()) == ([100, 100], [200, 200])

@@ -7,7 +7,7 @@ import pytest
 from helpers import batches_of, number_stream, numbers, printed_by, values_of
 
 import feedline as fl
-from feedline.sources.arrays import Arrays
+from feedline.core.arrays import Arrays
 
 
 def test_importing_loads_nothing_heavy():

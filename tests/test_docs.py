@@ -22,5 +22,7 @@ def test_the_examples_run(name, tmp_path, monkeypatch):
     for number in range(256):
         (folder / f"{number}.jpg").write_bytes(encode(picture(16, 16)))
     shapes = []
-    exec(EXAMPLES[name].replace("range(90)", "range(1)"), {"fl": fl, "V": V, "step": lambda x, y: shapes.append(x.shape)})
+    exec(
+        EXAMPLES[name].replace("range(90)", "range(1)"), {"fl": fl, "V": V, "step": lambda x, y: shapes.append(x.shape)}
+    )
     assert "assert" in EXAMPLES[name] or shapes == [(256, 3, 224, 224)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -12,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from feedline.core.arrays import Cached
 from feedline.core.columns import Sample, to_samples
 from feedline.core.errors import (
     OutOfRangeError,
@@ -47,7 +49,6 @@ from feedline.order.steps import (
     Shuffle,
     Slice,
 )
-from feedline.sources.arrays import Cached
 from feedline.sources.streams import Derived
 
 ColumnNames = str | Sequence[str]
@@ -98,6 +99,11 @@ class Dataset:
     def classes(self) -> list[str] | None:
         """The name of each label, where the source knows them."""
         return None if self.recipe.source.classes is None else list(self.recipe.source.classes)
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        """Whatever else the source knows, such as COCO's `category_ids`."""
+        return copy.deepcopy(dict(self.recipe.source.metadata))
 
     # Columns
 

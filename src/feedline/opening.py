@@ -3,20 +3,21 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+from feedline.core.arrays import Arrays, as_columns
 from feedline.core.columns import from_samples
 from feedline.core.errors import RowError, UsageError, check_count, each_row
 from feedline.core.source import Picks
 from feedline.dataset import ColumnNames, Dataset, as_names
 from feedline.engine.pipeline import Pipeline
 from feedline.engine.recipe import Recipe
-from feedline.formats import Location, open_source
-from feedline.sources.arrays import Arrays, as_columns
+from feedline.formats import open_source
+from feedline.formats.target import Location
 from feedline.sources.items import Generated, Items, as_sample
 
 
 def open(path: Location, *, format: str | None = None, columns: ColumnNames | None = None, **options: Any) -> Dataset:
     """Open a file, a folder, a glob or a list of files. The format comes from the content unless it is given."""
-    dataset = Dataset(Recipe(open_source(path, format, options)))
+    dataset = Dataset(Recipe(open_source(path, format, options)[1]))
     return dataset if columns is None else dataset.select(columns)
 
 

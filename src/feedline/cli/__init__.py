@@ -1,16 +1,24 @@
 """The `feedline` command."""
 
+import json
 import sys
 import time
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import feedline as fl
+from feedline.conversion import WRITTEN_FORMATS
+from feedline.engine.recipe import Recipe
+from feedline.formats import open_source
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
+Source = Annotated[str, typer.Argument(help="A file, folder or glob, in any format that Feedline opens.")]
+Format = Annotated[str | None, typer.Option(help="The format, if two fit.")]
+Split = Annotated[str | None, typer.Option(help="The part of the dataset, such as train.")]
+Root = Annotated[Path | None, typer.Option(help="The folder that the paths of images start from.")]
 Workers = Annotated[int | None, typer.Option(help="Threads to use.", show_default="one for each CPU")]
 
 
@@ -21,32 +29,94 @@ def _feedline() -> None:
 
 @app.command()
 def convert(
-    source: Annotated[str, typer.Argument(help="An image folder, a list of paths and labels, a glob, or shards.")],
-    output: Annotated[Path, typer.Argument(help="The folder to write the shards to.")],
-    shards: Annotated[int | None, typer.Option(help="How many.", show_default="one for each 512 MiB")] = None,
-    prefix: Annotated[str, typer.Option(help="The start of each shard's name.")] = "data",
+    source: Source,
+    output: Annotated[Path, typer.Argument(help="The folder to write to.")],
+    format: Annotated[str, typer.Option(help=f"What to write: {', '.join(WRITTEN_FORMATS)}.")] = "feedline",
+    shards: Annotated[int | None, typer.Option(help="How many files.", show_default="one for each 512 MiB")] = None,
+    prefix: Annotated[str, typer.Option(help="The start of each file's name.")] = "data",
     shuffle: Annotated[bool, typer.Option("--shuffle", help="Store the records in a random order.")] = False,
     seed: Annotated[int, typer.Option(help="The seed for --shuffle.")] = 0,
-    split: Annotated[str | None, typer.Option(help="Convert only this subfolder, such as train.")] = None,
-    root: Annotated[Path | None, typer.Option(help="The folder that a list's paths start from.")] = None,
+    columns: Annotated[str | None, typer.Option(help="Only these, with commas between; new=old renames.")] = None,
+    source_format: Annotated[str | None, typer.Option("--from", help="SOURCE's format, if two fit.")] = None,
+    split: Split = None,
+    root: Root = None,
     workers: Workers = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the dataset in OUTPUT.")] = False,
 ) -> None:
-    """Convert a dataset to checksummed Arrow shards, with a crop index for its JPEGs."""
-    started = time.perf_counter()
-    options = {name: value for name, value in (("split", split), ("root", root)) if value is not None}
-    result = fl.convert(
-        fl.open(source, format=None, columns=None, **options),
-        output,
-        shards=shards,
-        prefix=prefix,
-        shuffle=shuffle,
-        seed=seed,
-        workers=workers,
-        overwrite=overwrite,
-        progress=True,
-    )
+    """Convert a dataset to checksummed Arrow shards with a crop index for its JPEGs, or to another format."""
+    started, dataset = time.perf_counter(), _open(source, source_format, split, root)[1]
+    if columns:
+        names = {entry.rpartition("=")[2]: entry.partition("=")[0] for entry in map(str.strip, columns.split(","))}
+        dataset = dataset.select(list(names)).rename(names)
+    settings: dict[str, Any] = {
+        "shards": shards,
+        "prefix": prefix,
+        "shuffle": shuffle,
+        "seed": seed,
+        "workers": workers,
+    }
+    result = fl.convert(dataset, output, format=format, overwrite=overwrite, progress=True, **settings)
     say(f"Wrote {len(result):,} records to {output} in {time.perf_counter() - started:.1f} s")
+
+
+@app.command()
+def info(
+    source: Source,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    format: Format = None,
+    split: Split = None,
+    root: Root = None,
+) -> None:
+    """Print a dataset's format, count, schema, sizes and class balance."""
+    from feedline.cli.inspection import summary, summary_lines
+
+    facts = summary(*_open(source, format, split, root))
+    for line in json.dumps(facts, indent=2).splitlines() if as_json else summary_lines(facts):
+        say(line)
+
+
+@app.command()
+def index(source: Source, format: Format = None, split: Split = None) -> None:
+    """Build a dataset's index now, so that no training run waits for it."""
+    name, dataset = _open(source, format, split, None, progress=True)
+    say(f"{len(dataset):,} {name} records are ready to open")
+
+
+@app.command()
+def verify(
+    source: Source, format: Format = None, split: Split = None, root: Root = None, workers: Workers = None
+) -> None:
+    """Read every record and decode every image, and list the bad ones. Exits with 1 if there are any."""
+    from feedline.cli.inspection import bad_records
+
+    dataset, bad = _open(source, format, split, root)[1], 0
+    for error in bad_records(dataset, workers):
+        bad += 1
+        say(str(error))
+    say(f"{bad:,} of {len(dataset):,} records are bad" if bad else f"All {len(dataset):,} records are sound")
+    raise typer.Exit(1 if bad else 0)
+
+
+@app.command()
+def show(
+    source: Source,
+    sheet: Annotated[Path, typer.Option("--sheet", "--output", "-o", help="Where to save it.")] = Path(
+        "feedline-show.png"
+    ),
+    count: Annotated[int, typer.Option(min=1, max=1024, help="How many records.")] = 32,
+    column: Annotated[str | None, typer.Option(help="The column of images.")] = None,
+    seed: Annotated[int, typer.Option(help="Chooses the records.")] = 0,
+    format: Format = None,
+    split: Split = None,
+    root: Root = None,
+) -> None:
+    """Save a contact sheet of random records, with their labels and boxes."""
+    from feedline.cli.inspection import pictures
+    from feedline.cli.pictures import contact_sheet
+
+    found = pictures(_open(source, format, split, root)[1], count, column, seed)
+    contact_sheet(found).save(sheet)
+    say(f"Saved {len(found)} records to {sheet}")
 
 
 @app.command()
@@ -62,6 +132,13 @@ def demo(
 
     for line in run_demo(folder, sheet, images, seconds, workers):
         say(line)
+
+
+def _open(
+    source: str, format: str | None, split: str | None, root: Path | None, **options: Any
+) -> tuple[str, fl.Dataset]:
+    name, opened = open_source(source, format, options | {"split": split} | ({"root": root} if root else {}))
+    return name, fl.Dataset(Recipe(opened))
 
 
 def say(text: str, error: bool = False) -> None:

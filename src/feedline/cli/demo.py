@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 import feedline as fl
 from feedline import vision
-from feedline.cli.pictures import contact_sheet, draw_dataset
+from feedline.cli.pictures import Picture, contact_sheet, draw_dataset
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 BATCH = 64
@@ -44,5 +45,6 @@ def run_demo(folder: Path | None, sheet: Path, most: int, seconds: float, worker
     pixels = np.rint(255 * (first["image"][:SHOWN].transpose(0, 2, 3, 1) * STD + MEAN)).astype(np.uint8)
     labels: list[Any] = first["label"][:SHOWN].tolist() if "label" in first else [""] * SHOWN
     names = dict(enumerate(shards.classes or ()))
-    contact_sheet(pixels, [str(names.get(label, label)) for label in labels]).save(sheet)
+    captions = [str(names.get(label, label)) for label in labels]
+    contact_sheet(list(map(Picture, map(Image.fromarray, pixels), captions))).save(sheet)
     yield f"Saved {SHOWN} augmented samples to {sheet}"

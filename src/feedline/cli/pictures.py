@@ -1,20 +1,21 @@
 """The pictures that the command line draws: sample JPEGs, and contact sheets."""
 
 import colorsys
+import zlib
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
-
-from feedline.core.ragged import Array
 
 SIDES = {"circle": 64, "hexagon": 6, "square": 4, "triangle": 3}
 IMAGES_IN_A_CLASS = 32
 SIZES = ((500, 375), (375, 500), (500, 333))
 #: With this much grain the files are about as large, and as slow to decode, as photographs.
 GRAIN, QUALITY = 6, 93
-SHEET_COLUMNS, GAP, CAPTION = 8, 6, 22
+SHEET_COLUMNS, MAX_CAPTION = 8, 60
+CELL, GAP, CAPTION = 224, 6, 22  # in pixels
 
 
 def draw_dataset(folder: Path) -> None:
@@ -42,15 +43,31 @@ def _colour(hue: float, saturation: float) -> tuple[int, ...]:
     return tuple(int(level) for level in colorsys.hsv_to_rgb(hue % 1, saturation, 235))
 
 
-def contact_sheet(images: Array, captions: Sequence[str]) -> Image.Image:
-    """(N, H, W, 3) uint8 images in a grid, each above its caption."""
-    count, height, width, _ = images.shape
-    across, down = width + GAP, height + CAPTION + GAP
-    sheet = Image.new("RGB", (GAP + SHEET_COLUMNS * across, GAP + -(-count // SHEET_COLUMNS) * down), "white")
-    for number, (pixels, caption) in enumerate(zip(images, captions, strict=True)):
-        cell = Image.new("RGB", (width, height + CAPTION), "white")
-        cell.paste(Image.fromarray(pixels))
-        ImageDraw.Draw(cell).text((2, height + 3), caption, "black", ImageFont.load_default(14))
-        row, column = divmod(number, SHEET_COLUMNS)
-        sheet.paste(cell, (GAP + column * across, GAP + row * down))
+class Picture(NamedTuple):
+    image: Image.Image
+    caption: str
+    boxes: Sequence[tuple[list[float], str]] = ()  # pixel corners, and a name
+
+
+def contact_sheet(pictures: Sequence[Picture]) -> Image.Image:
+    """The pictures in a grid, each scaled to fit its cell, above its caption."""
+    across, down, columns = CELL + GAP, CELL + CAPTION + GAP, min(max(len(pictures), 1), SHEET_COLUMNS)
+    sheet = Image.new("RGB", (GAP + columns * across, GAP + -(-len(pictures) // columns) * down), "white")
+    for number, picture in enumerate(pictures):
+        row, column = divmod(number, columns)
+        sheet.paste(_cell(picture), (GAP + column * across, GAP + row * down))
     return sheet
+
+
+def _cell(picture: Picture) -> Image.Image:
+    cell, scale = Image.new("RGB", (CELL, CELL + CAPTION), "white"), CELL / max(picture.image.size)
+    width, height = (max(round(side * scale), 1) for side in picture.image.size)
+    cell.paste(picture.image.resize((width, height)))
+    pen, font = ImageDraw.Draw(cell), ImageFont.load_default(14)
+    for corners, name in picture.boxes:
+        xs, ys = np.sort(np.nan_to_num(corners).reshape(2, 2).T * scale).clip(0, CELL).tolist()
+        colour = _colour(zlib.crc32(name.encode()) / 2**32, 1)
+        pen.rectangle((xs[0], ys[0], xs[1], ys[1]), outline=colour, width=2)
+        pen.text((xs[0] + 3, ys[0] + 1), name, colour, font, stroke_width=1, stroke_fill="black")
+    pen.text((2, height + 3), picture.caption[:MAX_CAPTION], "black", font)
+    return cell

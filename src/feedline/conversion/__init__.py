@@ -1,4 +1,4 @@
-"""`convert`: any dataset to checksummed shards."""
+"""`convert`: any dataset to checksummed shards, or to another framework's records."""
 
 import os
 from collections.abc import Mapping
@@ -10,8 +10,9 @@ from feedline.core.errors import DataError, UsageError, check_choice, check_coun
 from feedline.core.source import Stream
 from feedline.dataset import Dataset
 from feedline.engine import rules
-from feedline.formats import PathLike
+from feedline.formats.target import PathLike
 
+WRITTEN_FORMATS = ("feedline", "tfrecord", "mxnet", "paddle", "mindrecord", "webdataset")
 MAX_SHARDS = 100_000
 
 
@@ -34,15 +35,15 @@ def convert(
     `source` is a Dataset, or anything that `open`, `from_arrays`, `from_items` or `from_generator` takes.
     `buffer` is for shuffling a stream. The progress bar shows on a terminal unless `progress` says otherwise.
     """
-    from feedline.conversion.writing import Settings, write_shards  # only now, since it loads Arrow and Numba
+    from feedline.conversion.writing import Conversion  # only now, since it loads Arrow and Numba
 
-    check_choice("format", format, ("feedline",))
+    check_choice("format", format, WRITTEN_FORMATS)
     if shards is not None and check_count("shards", shards) > MAX_SHARDS:
         raise UsageError(f"shards is over the limit of {MAX_SHARDS:,}")
     if not isinstance(prefix, str) or not prefix or "/" in prefix or "\0" in prefix:
         raise UsageError(f"prefix must be the start of a file's name, not {prefix!r}")
     workers = None if workers is None else check_count("workers", workers, least=0)
-    settings = Settings(shards, prefix, check_count("seed", seed, least=0), workers, overwrite, progress)
+    seed = check_count("seed", seed, least=0)
     dataset = _as_dataset(source)
     rules.check_unbatched(dataset.recipe, "convert")
     rules.check_finite(dataset.recipe, "convert")
@@ -50,12 +51,12 @@ def convert(
         dataset = dataset.shuffle(buffer if isinstance(dataset.recipe.source, Stream) else None)
     folder = Path(output).expanduser().absolute()
     try:
-        write_shards(dataset, folder, settings)
+        written = Conversion(dataset, folder, shards, prefix, seed, workers, overwrite, progress).run(format)
     except OSError as error:
         if hasattr(error, "__notes__"):
             raise  # from the user's own code, and its note names the record
         raise DataError(f"the dataset cannot be written to {folder}: {error}") from error
-    return opening.open(folder, format=format)
+    return opening.open(folder if format == "feedline" else written, format=format)
 
 
 def _as_dataset(source: Any) -> Dataset:

@@ -15,8 +15,8 @@ from feedline.vision.jpeg.index import build_crop_indexes
 
 
 @dataclass(frozen=True)
-class Encode(Stage):
-    """Columns in, and a shard's parts out, by number, with their checksums last."""
+class Conform(Stage):
+    """Puts the columns in the order and the form of `schema`."""
 
     schema: Schema
 
@@ -30,9 +30,16 @@ class Encode(Stage):
         for name in columns.keys() ^ self.schema.keys():
             unexpected = DataError(f"it has a column {name!r}, which the first records lack")
             raise RowError(0, unexpected if name in columns else missing_column(name, columns))
+        return {name: conform(name, columns[name], field) for name, field in self.schema.items()}
+
+
+class Encode(Conform):
+    """Conforming columns in, and a shard's parts out, by number, with their checksums last."""
+
+    def run(self, columns: Columns, chunk: Chunk) -> Columns:
         parts = []
         for name, field in self.schema.items():
-            column = conform(name, columns[name], field)
+            column = columns[name]
             if field == BYTES:
                 blobs = column if isinstance(column, Blobs) else Blobs.from_rows(list(column))
                 column = Blobs(blobs.data, build_crop_indexes(blobs.data))

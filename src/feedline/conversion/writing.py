@@ -1,27 +1,25 @@
-"""Deals a dataset's rows to shards. The bytes written do not depend on the number of workers."""
+"""Sizes a conversion, and runs it. The bytes written do not depend on the number of workers."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
-from itertools import pairwise
+from importlib import import_module
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
-
-from feedline.conversion.encoding import Encode
-from feedline.core.columns import size_in_bytes, take
-from feedline.core.errors import DataError, UsageError
+from feedline.conversion.dealing import Rows, deal
+from feedline.conversion.encoding import Conform, Encode
+from feedline.core.columns import size_in_bytes
+from feedline.core.errors import UsageError
+from feedline.core.progress import progress_bar
 from feedline.core.source import Draw
 from feedline.dataset import Dataset
 from feedline.engine.pipeline import Pipeline
 from feedline.engine.scan import scan, schedule_for
+from feedline.engine.stages import Stage
 from feedline.formats.shards import layout, staging
-from feedline.formats.shards.manifest import Manifest, ShardEntry, shard_name
+from feedline.formats.shards.manifest import Manifest, shard_name
 from feedline.formats.shards.writer import ShardWriter
+from feedline.formats.writers import RecordWriter
 from feedline.order.steps import Batch
 
 #: A block is an Arrow record batch. Opening a shard visits each, and writing holds a few in memory.
@@ -32,12 +30,11 @@ SHARD_BYTES = 512 << 20
 STEP_BYTES = 4 << 20
 MAX_STEP_ROWS = 4096
 
-Rows = list[Any]  # the values of each part
-OpenWriter = Callable[[str], ShardWriter]
 
-
-@dataclass(frozen=True)
-class Settings:
+@dataclass
+class Conversion:
+    dataset: Dataset
+    folder: Path
     shards: int | None
     prefix: str
     seed: int
@@ -45,85 +42,58 @@ class Settings:
     overwrite: bool
     progress: bool | None
 
-
-def write_shards(dataset: Dataset, folder: Path, settings: Settings) -> None:
-    if not settings.overwrite:
-        staging.check_free(folder)  # before any work is done
-    recipe, pipeline = dataset.recipe, Pipeline(dataset.recipe)
-    length, schema = schedule_for(pipeline, settings.seed).steps(0), pipeline.sample_schema()
-    if not schema:
-        raise UsageError("the dataset has no records, so its columns are unknown and there is nothing to convert")
-    parts = layout.parts_of(schema)
-    parts.append(layout.checksums_part(parts))
-
-    sizes = [size_in_bytes(chunk.rows) for chunk in pipeline.probe()]
-    row_bytes = max(sum(sizes) // max(len(sizes), 1), 1)
-    count = settings.shards or -(-(length or 1) * row_bytes // SHARD_BYTES)
-    filling_at_once = count if length is None else 1
-    block_rows = min(max(BLOCK_BYTES // (row_bytes * filling_at_once), 1), MAX_BLOCK_ROWS)
-    step = Batch(min(max(STEP_BYTES // row_bytes, 2), MAX_STEP_ROWS))
-    encoded = replace(recipe, stages=(*recipe.stages, Encode(schema)), order=replace(recipe.order, batch=step))
-    names = [shard_name(settings.prefix, number, count) for number in range(count)]
-
-    with (
-        staging.staging(folder, names, settings.overwrite) as scratch,
-        closing(scan(encoded, settings.workers, Draw(settings.seed))) as steps,
-        _progress_bar(length, settings.progress) as advance,
-    ):
-
-        def rows() -> Iterator[Rows]:
-            for columns in steps:
-                yield list(columns.values())
-                advance(len(columns["0"]))
-
-        def open_writer(name: str) -> ShardWriter:
-            return ShardWriter(scratch / name, parts, block_rows)
-
-        if length is None:
-            entries = _deal_in_turn(rows(), [open_writer(name) for name in names])
+    def run(self, format: str) -> list[Path]:
+        """Returns the files of records."""
+        if not self.overwrite:
+            staging.check_free(self.folder)  # before any work is done
+        pipeline = Pipeline(self.dataset.recipe)
+        self._length, self._schema = schedule_for(pipeline, self.seed).steps(0), pipeline.sample_schema()
+        if not self._schema:
+            raise UsageError("the dataset has no records, so its columns are unknown and there is nothing to convert")
+        sizes = [size_in_bytes(chunk.rows) for chunk in pipeline.probe()]
+        self._row_bytes = max(sum(sizes) // max(len(sizes), 1), 1)
+        self._count = self.shards or -(-(self._length or 1) * self._row_bytes // SHARD_BYTES)
+        if format == "feedline":
+            names = self._write_shards()
         else:
-            entries = _deal_in_runs(rows(), names, open_writer, length)
-        staging.publish(folder, Manifest(schema, dataset.classes, block_rows, entries))
+            names = self._write_records(import_module(f"feedline.formats.{format}.writer").Writer)
+        return [self.folder / name for name in names]
 
+    def _write_shards(self) -> list[str]:
+        parts = layout.parts_of(self._schema)
+        parts.append(layout.checksums_part(parts))
+        filling_at_once = self._count if self._length is None else 1
+        block_rows = min(max(BLOCK_BYTES // (self._row_bytes * filling_at_once), 1), MAX_BLOCK_ROWS)
+        names = [shard_name(self.prefix, number, self._count) for number in range(self._count)]
+        with staging.staging(self.folder, names, self.overwrite) as scratch, self._rows(Encode(self._schema)) as rows:
+            entries = deal(
+                rows, lambda n: ShardWriter(scratch / names[n], parts, block_rows), self._count, self._length
+            )
+            manifest = Manifest(self._schema, self.dataset.classes, self.dataset.metadata, block_rows, entries)
+            staging.publish(self.folder, manifest)
+        return names
 
-def _deal_in_runs(steps: Iterator[Rows], names: list[str], open_writer: OpenWriter, length: int) -> list[ShardEntry]:
-    entries, rows = [], list[Any]([[]])
-    bounds = [number * length // len(names) for number in range(len(names) + 1)]
-    for name, (start, stop) in zip(names, pairwise(bounds), strict=True):
-        writer = open_writer(name)
-        while room := stop - start - writer.rows:
-            rows = rows if len(rows[0]) else next(steps)
-            writer.add([part[:room] for part in rows])
-            rows = [part[room:] for part in rows]
-        entries.append(writer.finish())
-    if len(rows[0]) or next(steps, None):  # which also lets a generator raise after its last item
-        raise DataError(f"the dataset has more than the {length} records that it reported")
-    return entries
+    def _write_records(self, writer: type[RecordWriter]) -> list[str]:
+        names = [writer.file_name(self.prefix, number, self._count) for number in range(self._count)]
+        older = writer.files_in(self.folder, self.prefix)
+        with staging.staging(self.folder, older, self.overwrite) as scratch, self._rows() as rows:
+            paths = [scratch / name for name in names]
+            deal(rows, lambda number: writer(paths, number, self._schema), self._count, self._length)
+            staging.publish_files(self.folder, older)
+        return names
 
+    @contextmanager
+    def _rows(self, *stages: Stage) -> Iterator[Iterator[Rows]]:
+        recipe, step = self.dataset.recipe, Batch(min(max(STEP_BYTES // self._row_bytes, 2), MAX_STEP_ROWS))
+        stages = (*recipe.stages, Conform(self._schema), *stages)
+        steps = scan(
+            replace(recipe, stages=stages, order=replace(recipe.order, batch=step)), self.workers, Draw(self.seed)
+        )
 
-def _deal_in_turn(steps: Iterable[Rows], writers: list[ShardWriter]) -> list[ShardEntry]:
-    dealt = 0
-    for rows in steps:
-        count = len(rows[0])
-        for first in range(min(count, len(writers))):
-            own = np.arange(first, count, len(writers))
-            writers[(dealt + first) % len(writers)].add([take(part, own) for part in rows])
-        dealt += count
-    return [writer.finish() for writer in writers]
+        def counted() -> Iterator[Rows]:
+            for columns in steps:
+                yield (rows := list(columns.values()))
+                advance(len(rows[0]))
 
-
-@contextmanager
-def _progress_bar(total: int | None, wanted: bool | None) -> Iterator[Callable[[int], None]]:
-    console = Console(stderr=True)
-    shown = console.is_terminal or console.is_jupyter if wanted is None else wanted
-    columns = (
-        "Converting",
-        BarColumn(),
-        MofNCompleteColumn(),
-        TimeRemainingColumn(elapsed_when_finished=True),
-    )
-    if not shown:
-        yield lambda _: None
-        return
-    with Progress(*columns, console=console) as bar:
-        yield partial(bar.advance, bar.add_task("", total=total))
+        with closing(steps), progress_bar("Converting", self._length, self.progress) as advance:
+            yield counted()

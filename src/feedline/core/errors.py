@@ -1,6 +1,7 @@
 """Feedline's errors, and the argument checks that raise them."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
 from numbers import Integral
 from typing import TypeVar
 
@@ -51,6 +52,14 @@ def each_row(count: int, function: Callable[[int], Result]) -> list[Result]:
     except Exception as error:
         raise RowError(len(results), error.error if isinstance(error, RowError) else error) from None
     return results
+
+
+@contextmanager
+def needs_extra(purpose: str) -> Iterator[None]:
+    try:
+        yield
+    except ImportError as error:
+        raise UsageError(f'{purpose} needs {error.name}: run pip install ".[all]" in a clone of Feedline') from None
 
 
 def check_count(name: str, value: object, least: int = 1) -> int:

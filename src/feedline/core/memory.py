@@ -1,6 +1,7 @@
 """Memory for large arrays. The kernel must fault in and zero fresh pages, so those of dead arrays are reused."""
 
 import math
+import time
 import weakref
 from collections import defaultdict
 from contextlib import suppress
@@ -12,6 +13,7 @@ from numpy.typing import DTypeLike, NDArray
 #: Below this, malloc reuses memory by itself.
 POOLED_FROM_BYTES = 128 << 10
 MAX_SPARE_BYTES = 384 << 20
+IDLE_SECONDS = 1.0
 SIZES_IN_A_DOUBLING = 4
 CACHE_LINE = 64
 
@@ -24,8 +26,8 @@ class _Pool:
         self.clear()
 
     def clear(self) -> None:
-        self._spare: defaultdict[int, list[memoryview]] = defaultdict(list)
-        self._bytes = 0
+        self._spare: defaultdict[int, list[tuple[memoryview, float]]] = defaultdict(list)  # each with when it died
+        self._bytes, self._swept = 0, time.monotonic()
 
     def lend(self, size: int, dtype: DTypeLike, count: int) -> NDArray[Any]:
         block = self._reuse(size)
@@ -41,7 +43,7 @@ class _Pool:
         for _ in range(SIZES_IN_A_DOUBLING):
             if blocks := self._spare.get(size):
                 with suppress(IndexError):
-                    block = blocks.pop()  # the latest is the likeliest to be in the cache
+                    block, _ = blocks.pop()  # the latest is the likeliest to be in the cache
                     self._bytes -= size
                     return block
             size = _round_up(size + 1)
@@ -52,8 +54,19 @@ class _Pool:
         if self._bytes + len(block) > MAX_SPARE_BYTES:
             self.clear()
         if len(block) <= MAX_SPARE_BYTES:
-            self._spare[len(block)].append(block)
+            self._spare[len(block)].append((block, now := time.monotonic()))
             self._bytes += len(block)
+            if now - self._swept > IDLE_SECONDS:
+                self._sweep(now)
+
+    def _sweep(self, now: float) -> None:
+        """Let go of what only a passing peak needed, so that memory does not creep up to the worst of them."""
+        self._swept = now
+        for size, blocks in self._spare.copy().items():
+            with suppress(IndexError):
+                while now - blocks[0][1] > IDLE_SECONDS:
+                    del blocks[0]
+                    self._bytes -= size
 
 
 _pool = _Pool()

@@ -24,7 +24,8 @@ class Field:
     """One row of a column.
 
     `dtype` is a NumPy type's name, "text", "bytes" or "object". None in `shape` is an axis whose length
-    varies by row. `nested` rows are lists of lists, whose inner lengths vary within a row too.
+    varies by row. `nested` rows are lists of lists, whose inner lengths vary within a row too. Text or bytes with a
+    shape are lists of them.
     """
 
     dtype: str
@@ -96,8 +97,10 @@ def _field_of_value(value: Any) -> Field:
         inner = field_of(list(value))
         if inner == _EMPTY_LIST:
             return inner
-        if not inner.is_numeric:
+        if inner.dtype == "object":
             return OBJECT
+        if not inner.is_numeric:
+            return Field(inner.dtype, (None, *inner.shape))
         return Field(inner.dtype, (len(value), *inner.shape), nested=inner.varying_axes > 0)
     array = np.asarray(value)
     return Field(array.dtype.name, array.shape) if array.dtype.kind in NUMERIC_KINDS else OBJECT
@@ -143,7 +146,7 @@ def _misfit(name: str, value: Any, field: Field) -> UsageError:
 
 def _pack(values: Sequence[Any], field: Field) -> Column:
     if not field.is_numeric:
-        if any(_field_of_value(value) != field for value in values):
+        if any(_widen(_field_of_value(value), field) != field for value in values):
             raise TypeError(field)
         return list(values)
     varying = field.varying_axes

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -60,6 +61,7 @@ class Source(ABC):
     """Records by index. A source knows nothing of shuffling, ranks or batches, and is safe on threads."""
 
     classes: list[str] | None = None
+    metadata: Mapping[str, Any] = {}
     #: Reading runs the user's Python code, so `processes=True` moves it to the workers.
     runs_python = False
     #: Reading applies a random op.
@@ -77,7 +79,7 @@ class Source(ABC):
     @property
     @abstractmethod
     def schema(self) -> Schema | None:
-        """The columns, or None where only reading records tells."""
+        """The columns whose form is known without reading records. If some are not, `names` must list them all."""
 
     @abstractmethod
     def read(self, picks: Picks, columns: Sequence[str] | None) -> Columns:

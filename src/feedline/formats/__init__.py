@@ -1,69 +1,74 @@
 """The formats that open in place, and how a path is matched to one."""
 
-import glob
 import inspect
-import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from dataclasses import replace
 from importlib import import_module
-from pathlib import Path
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 from feedline.core.errors import DataError, UsageError, check_choice, quoted
 from feedline.core.source import Source
+from feedline.formats.shards.manifest import MANIFEST, STAGING
+from feedline.formats.target import Location, Target
+from feedline.storage.indexes import IndexCache
 
-PathLike: TypeAlias = str | os.PathLike[str]
-Location: TypeAlias = PathLike | Sequence[PathLike] | Sequence[tuple[PathLike, Any]]
-#: What a format is given: one file or folder, or the entries of a list or a glob.
-Target: TypeAlias = Path | Sequence[Any]
-
-#: Each format's module, which is imported only when something is opened.
-FORMATS = {"feedline": "shards", "image_folder": "image_folder", "image_list": "image_list"}
+#: Each has a module or package of its name, which is imported only when something is opened.
+FORMATS = (
+    *("feedline", "image_folder", "image_list", "tfrecord", "mindrecord", "mxnet", "caffe", "caffe2", "paddle"),
+    *("webdataset", "coco", "cifar", "flowers102", "numpy", "parquet", "arrow"),
+)
+#: These span a whole folder, splits and all, and the images and archives in it are theirs.
+WHOLE_FOLDERS = ("coco", "cifar", "flowers102")
+_MODULES = {"feedline": "shards", "numpy": "npy"}
 
 
 class Format(Protocol):
+    """`detect` must be quick, and a module must not load Numba or Arrow before `open`."""
+
     def detect(self, target: Target) -> bool: ...
 
     def open(self, target: Target, **options: Any) -> Source: ...
 
 
-def open_source(location: Location, format: str | None, options: Mapping[str, Any]) -> Source:
+def open_source(location: Location, format: str | None, options: Mapping[str, Any]) -> tuple[str, Source]:
+    """The source, and the name of its format."""
     options = dict(options)
     try:
-        target = _resolve(location, options.pop("split", None))
-        if format is None:
-            format = _detect(target)
-        check_choice("format", format, FORMATS)
+        cache = IndexCache(options.pop("cache_dir", None), options.pop("progress", None))
+        format, target = _choose(Target.at(location, options.pop("split", None), cache), format)
         reader = _module(format)
-        accepted = ["split", *list(inspect.signature(reader.open).parameters)[1:]]
+        accepted = ["split", "cache_dir", "progress", *list(inspect.signature(reader.open).parameters)[1:]]
         for option in options:
             check_choice(f"option for {format}", option, accepted)
-        return reader.open(target, **options)
+        return format, reader.open(target, **options)
     except OSError as error:
-        raise DataError(f"{error.filename or location} cannot be read: {error.strerror or error}") from error
+        raise DataError(f"{error.filename or location} cannot be used: {error.strerror or error}") from error
 
 
 def _module(format: str) -> Format:
-    return import_module(f"{__name__}.{FORMATS[format]}")
+    return import_module(f"{__name__}.{_MODULES.get(format, format)}")
 
 
-def _resolve(location: Location, split: str | None) -> Target:
-    if not isinstance(location, str | os.PathLike):
-        if not isinstance(location, list | tuple) or not location or split is not None:
-            raise UsageError("open takes a path, a glob, or a list of paths that is not empty and has no split=")
-        return location
-    path = Path(location).expanduser().absolute() / (split or "")
-    if path.exists():
-        return path
-    if matches := sorted(glob.glob(os.fspath(path), recursive=True)):
-        return matches
-    raise DataError(f"{path} does not exist" if not glob.has_magic(os.fspath(path)) else f"nothing matches {path}")
-
-
-def _detect(target: Target) -> str:
-    fitting = [name for name in FORMATS if _module(name).detect(target)]
-    if len(fitting) == 1:
-        return fitting[0]
-    shown = target if isinstance(target, Path) else f"the list that starts with {target[0]}"
-    if fitting:
-        raise UsageError(f"{shown} fits the formats {quoted(fitting)}: choose one with format=")
-    raise DataError(f"{shown} holds no images or shards: Feedline opens {quoted(FORMATS)}")
+def _choose(whole: Target, format: str | None) -> tuple[str, Target]:
+    if format is not None:
+        check_choice("format", format, FORMATS)
+    if whole.is_folder and (whole.path / STAGING).is_dir() and not (whole.path / MANIFEST).exists():
+        raise DataError(f"a conversion to {whole} is still running, or did not finish")
+    candidates, part = FORMATS if format is None else (format,), whole.in_split_folder()
+    others = [name for name in candidates if name not in WHOLE_FOLDERS]
+    owners = [name for name in candidates if name in WHOLE_FOLDERS]
+    # Last come the record files in subfolders, which would take long to list under a folder of images.
+    for target, names in ((whole, owners), (part, owners), (part, others), (replace(part, is_deep=True), others)):
+        fitting = [name for name in names if _module(name).detect(target)]
+        if len(fitting) > 1:
+            raise UsageError(f"{target} fits the formats {quoted(fitting)}: choose one with format=")
+        if fitting:
+            return fitting[0], target
+    if format is not None:
+        return format, part
+    start = (
+        f", offset 0: its first bytes, {part.head(part.files[0])[:12]!r}, are in"
+        if not part.is_folder and part.files
+        else " holds"
+    )
+    raise DataError(f"{part}{start} no format that Feedline opens. Those are {quoted(FORMATS)}")

@@ -30,16 +30,30 @@ def is_image_name(name: str) -> bool:
     return name.lower().endswith(SUFFIXES)
 
 
+def packed(names: Iterable[str]) -> Ragged:
+    data, ends = bytearray(), array("q", [0])
+    for name in names:
+        data += os.fsencode(name)
+        ends.append(len(data))
+    return Ragged(np.frombuffer(data, np.uint8), np.frombuffer(ends, np.int64))
+
+
+def within(folder: Path, path: str, where: str) -> str:
+    """A path that a data file gives, relative to `folder`, which it may not leave."""
+    path = os.path.normpath(path.replace("\\", "/"))
+    if os.path.isabs(path):
+        path = os.path.relpath(path, folder)
+    if path.startswith("../") or "\0" in path:
+        raise DataError(f"{where}: {path!r} lies outside {folder}. If that is meant, pass a root= that holds it")
+    return path
+
+
 class ImageFiles(Source):
     """`names` are relative to `root`, and kept in one flat buffer: there may be many millions."""
 
-    def __init__(self, root: Path, names: Iterable[str]) -> None:
-        data, ends = bytearray(), array("q", [0])
-        for name in names:
-            data += os.fsencode(name)
-            ends.append(len(data))
+    def __init__(self, root: Path, names: Iterable[str] | Ragged) -> None:
         self._root = os.path.join(os.fsencode(root), b"")
-        self._files = Ragged(np.frombuffer(data, np.uint8), np.frombuffer(ends, np.int64))
+        self._files = names if isinstance(names, Ragged) else packed(names)
         self.labels: Array | None = None
 
     @property
@@ -54,7 +68,7 @@ class ImageFiles(Source):
         rows: Columns = {}
         if columns is None or "image" in columns:
             indices = picks.indices.tolist()
-            rows["image"] = Blobs.from_rows(each_row(len(indices), lambda row: _read_file(self._path(indices[row]))))
+            rows["image"] = Blobs.from_rows(each_row(len(indices), lambda row: read_file(self._path(indices[row]))))
         if self.labels is not None and (columns is None or "label" in columns):
             rows["label"] = self.labels[picks.indices]
         return rows
@@ -80,7 +94,7 @@ class ImageFiles(Source):
         return self._root + bytes(self._files[index])
 
 
-def _read_file(path: bytes) -> bytes:
+def read_file(path: bytes) -> bytes:
     try:
         # Opening a pipe by mistake would otherwise block for ever.
         with open(path, "rb", buffering=0, opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:

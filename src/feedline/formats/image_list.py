@@ -12,10 +12,9 @@ from typing import Any
 import numpy as np
 
 from feedline.core.errors import DataError, UsageError, quoted
-from feedline.formats import Target
-from feedline.formats.image_files import SUFFIXES, ImageFiles, is_image_name
+from feedline.formats.image_files import SUFFIXES, ImageFiles, is_image_name, within
+from feedline.formats.target import Target
 
-SNIFFED_BYTES = 64 << 10
 SEPARATORS = "\t;,|"
 LABEL_HEADINGS = frozenset({"label", "labels", "class", "target", "category"})
 MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null"})
@@ -28,17 +27,16 @@ Entry = tuple[str, str | None]  # a path, and its label as text
 
 
 def detect(target: Target) -> bool:
-    if not isinstance(target, Path):
-        return is_image_name(str(target[0][0] if isinstance(target[0], list | tuple) else target[0]))
-    if not target.is_file():
-        return False
-    with target.open("rb") as file:
-        start = file.read(SNIFFED_BYTES)
+    if target.entries:
+        first = target.entries[0]
+        return is_image_name(str(first[0] if isinstance(first, list | tuple) else first))
+    if target.is_folder or is_image_name(target.path.name):
+        return not target.is_folder
+    start = target.head(target.path)
     # UTF-16 counts here, so that `open` can say what is wrong with it.
     is_text = b"\0" not in start or start.startswith((b"\xff\xfe", b"\xfe\xff"))
-    return is_image_name(target.name) or (
-        is_text and bool(_PATH_END.search(start.replace(b"\0", b"").decode("latin-1")))
-    )
+    text = start.replace(b"\0", b"").decode("latin-1")
+    return is_text and not text.lstrip("\xef\xbb\xbf \r\n").startswith("{") and bool(_PATH_END.search(text))
 
 
 def open(
@@ -49,16 +47,17 @@ def open(
     encoding: str = "utf-8-sig",
 ) -> ImageFiles:
     """Paths are relative to `root`. For a file that is its own folder by default, and they must stay within it."""
-    if isinstance(target, Path) and not is_image_name(target.name):
+    target.check_no_split()
+    if not target.entries and not is_image_name((file := target.path).name):
         if labels is not None:
             raise UsageError("labels= is for a Python list of paths: a file has its own")
-        folder = Path(os.path.abspath(target.parent if root is None else root))
+        folder = Path(os.path.abspath(file.parent if root is None else root))
         try:
-            with target.open(encoding=encoding) as lines:
-                return _gather(folder, _entries_in_text(target, lines, folder), classes)
+            with file.open(encoding=encoding) as lines:
+                return _gather(folder, _entries_in_text(file, lines, folder), classes)
         except UnicodeError as error:
-            raise DataError(f"{target} is not {encoding} text: save it as UTF-8, or give encoding= ({error})") from None
-    items = [target] if isinstance(target, Path) else target
+            raise DataError(f"{file} is not {encoding} text: save it as UTF-8, or give encoding= ({error})") from None
+    items = target.entries or [target.path]
     if labels is not None and (np.ndim(labels) != 1 or len(labels) != len(items)):
         raise UsageError(f"labels= needs one label for each of the {len(items)} paths")
     pairs = items if labels is None else zip(items, labels, strict=True)
@@ -122,7 +121,7 @@ def _entries_in_text(file: Path, lines: Iterable[str], folder: Path) -> Iterator
             raise DataError(f"{file}, line {number}: {path!r} has no label")
         if label is not None and _SEVERAL_NUMBERS.fullmatch(label):
             raise DataError(f"{file}, line {number}: the label {label!r} is several numbers, or has a decimal comma")
-        yield _within(folder, path, f"{file}, line {number}"), label
+        yield within(folder, path, f"{file}, line {number}"), label
 
 
 def _has_content(line: str) -> bool:
@@ -156,12 +155,3 @@ def _label_column(file: Path, cells: list[str], path_at: int, headings: list[str
     if len(named) == 1 or len(others) < 2:
         return next(iter(named if len(named) == 1 else others), None)
     raise DataError(f"{file} has the columns {quoted(headings or cells)}: head the one with the labels 'label'")
-
-
-def _within(folder: Path, path: str, where: str) -> str:
-    path = os.path.normpath(path.replace("\\", "/"))
-    if os.path.isabs(path):
-        path = os.path.relpath(path, folder)
-    if path.startswith("../"):
-        raise DataError(f"{where}: {path!r} lies outside {folder}. If that is meant, pass a root= that holds it")
-    return path

@@ -27,6 +27,12 @@ MAX_MAPPED_FILES = 16_384
 HASH_LAG = 2
 
 
+def map_file(path: Path) -> Any:
+    """A whole file as an Arrow buffer, which holds no descriptor."""
+    with pa.memory_map(os.fspath(path)) as file:
+        return file.read_buffer()
+
+
 class FileSet:
     """Files of known sizes, by number. None is touched until it is needed."""
 
@@ -38,16 +44,17 @@ class FileSet:
         self._token = object()
         weakref.finalize(self, handles.release, self._token, len(paths))
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return FileSet, (self.paths, self._sizes.tolist())
+
     def check(self, number: int) -> None:
         """Call this before each `gather`: touching the mapping of a file that has shrunk kills the process."""
         self._check_size(number, os.stat(self.paths[number]).st_size)
 
     def mapping(self, number: int) -> Any:
-        """The whole file as an Arrow buffer, which holds no descriptor."""
         if number in self._mappings:
             return self._mappings[number]
-        with pa.memory_map(os.fspath(self.paths[number])) as file:
-            buffer = file.read_buffer()
+        buffer = map_file(self.paths[number])
         self._check_size(number, buffer.size)
         if self._keeps_mappings:
             buffer = self._mappings.setdefault(number, buffer)

@@ -6,27 +6,32 @@ from pathlib import Path
 
 from feedline.core.errors import DataError
 from feedline.core.source import Source
-from feedline.formats import Target
-from feedline.formats.shards.manifest import MANIFEST, SHARD_NAME, STAGING, Manifest
+from feedline.formats.shards.manifest import MANIFEST, SHARD_NAME, Manifest
+from feedline.formats.target import HEAD_BYTES, Target
 
 
 def detect(target: Target) -> bool:
-    if not isinstance(target, Path):
-        return bool(SHARD_NAME.fullmatch(Path(str(target[0])).name))
-    if not target.is_dir():
-        return target.name == MANIFEST or bool(SHARD_NAME.fullmatch(target.name))
-    if (target / STAGING).is_dir() or Manifest.is_in(target):
+    if target.is_folder and Manifest.is_in(target.path):
         return True
-    return any(SHARD_NAME.fullmatch(path.name) for path in target.glob("*.arrow"))
+    return target.path.name == MANIFEST or bool(target.matching(lambda path, _: is_shard(path)))
+
+
+def is_shard(path: Path) -> bool:
+    """Hugging Face names its Arrow files as we do, but writes them as streams."""
+    if not SHARD_NAME.fullmatch(path.name):
+        return False
+    with path.open("rb") as file:
+        return Manifest.is_in(path.parent) or b"_feedline" in file.read(HEAD_BYTES)
 
 
 def open(target: Target) -> Source:
     from feedline.formats.shards.reader import Shards  # only now, since it loads Arrow and Numba
 
-    if isinstance(target, Path) and (target.is_dir() or target.name == MANIFEST):
-        folder = target if target.is_dir() else target.parent
+    target.check_no_split()
+    if target.is_folder or target.path.name == MANIFEST:
+        folder = target.path if target.is_folder else target.path.parent
         return Shards(folder, Manifest.read(folder))
-    paths = [Path(path).absolute() for path in ([target] if isinstance(target, Path) else target)]
+    paths = [path for path in target.files if path.name != MANIFEST]
     return Shards(paths[0].parent, _only(paths))
 
 

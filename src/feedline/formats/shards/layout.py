@@ -17,7 +17,7 @@ from feedline.core.columns import Blobs, Column
 from feedline.core.errors import DataError, UsageError, each_row
 from feedline.core.lazy import lazy
 from feedline.core.ragged import Array, Ragged, offsets_of
-from feedline.core.schema import BYTES, TEXT, Field, Schema
+from feedline.core.schema import BYTES, TEXT, Field, Schema, conform
 
 HIDDEN = "_feedline"
 CHECKSUMS = "checksums"
@@ -72,6 +72,8 @@ def _parts(name: str, field: Field) -> list[Part]:
         raise UsageError(f"the column name {name!r} is reserved: rename it")
     if field == BYTES:
         return [Part(name, None, field), Part(name, "crop_index", BYTES)]
+    if _is_list_of_strings(field):
+        return _parts(name, _as_numbers(field))
     axes = field.varying_axes
     if axes < 2:
         return [Part(name, None, field)]
@@ -88,6 +90,9 @@ def split(column: Any, field: Field) -> list[Array | Ragged]:
     if field == BYTES:
         blobs = column if isinstance(column, Blobs) else Blobs.from_rows(column)
         return [blobs.data, blobs.crop_index_or_blanks()]
+    if _is_list_of_strings(field):
+        rows = each_row(len(column), lambda row: _strings_to_numbers(column[row]))
+        return split(conform("", rows, _as_numbers(field)), _as_numbers(field))
     lengths = []
     while field.nested and isinstance(column.values, Ragged):
         lengths.append(Ragged(column.values.lengths, column.offsets))
@@ -103,6 +108,8 @@ def join(parts: Sequence[Any], field: Field) -> Column:
         return [value.decode(errors="replace") for value in Blobs(flat)]
     if field == BYTES:
         return Blobs(flat, others[0])
+    if _is_list_of_strings(field):
+        return _numbers_to_strings(join(parts, _as_numbers(field)), field)  # type: ignore[no-any-return]
     if not others:
         return flat  # type: ignore[no-any-return]
     if not field.nested:
@@ -111,6 +118,26 @@ def join(parts: Sequence[Any], field: Field) -> Column:
     for lengths in reversed(others):
         values = Ragged(values, offsets_of(lengths.values))
     return Ragged(values, others[0].offsets).checked()
+
+
+def _is_list_of_strings(field: Field) -> bool:
+    return not field.is_numeric and bool(field.shape)
+
+
+def _as_numbers(field: Field) -> Field:
+    return Field("uint8", (*field.shape, None), nested=True)
+
+
+def _strings_to_numbers(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [_strings_to_numbers(item) for item in value]
+    return np.frombuffer(_utf8(value) if isinstance(value, str) else value, np.uint8)
+
+
+def _numbers_to_strings(value: Any, field: Field) -> Any:
+    if isinstance(value, Ragged):
+        return [_numbers_to_strings(item, field) for item in value]
+    return value.tobytes().decode(errors="replace") if field.dtype == "text" else value.tobytes()
 
 
 def _utf8(text: str) -> bytes:

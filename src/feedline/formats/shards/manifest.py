@@ -35,6 +35,7 @@ class ShardEntry:
 class Manifest:
     schema: Schema
     classes: list[str] | None
+    metadata: dict[str, Any]
     #: The rows in each of a shard's Arrow record batches, but for its last.
     block_rows: int
     shards: list[ShardEntry]
@@ -92,4 +93,6 @@ def _parse(content: dict[str, Any]) -> Manifest:
     counts += [size for field in schema.values() for size in field.shape if size is not None]
     if not all(type(count) is int and 0 <= count < 1 << 48 for count in counts):
         raise ValueError("it holds an impossible count")
-    return Manifest(schema, content["classes"], content["block_rows"], shards, content["replacing"])
+    return Manifest(
+        schema, content["classes"], dict(content["metadata"]), content["block_rows"], shards, content["replacing"]
+    )

@@ -26,7 +26,7 @@ VALUES, VALUES_SIZE, OFFSETS = range(3)
 class Shards(Source):
     def __init__(self, folder: Path, manifest: Manifest) -> None:
         self._folder, self._manifest, self.classes = folder, manifest, manifest.classes
-        shards = manifest.shards
+        self.metadata, shards = manifest.metadata, manifest.shards
         self._files = FileSet([manifest.path_of(folder, shard) for shard in shards], [s.bytes for s in shards])
         rows = np.array([shard.rows for shard in shards], np.int64)
         self._bounds, self._first_blocks = offsets_of(rows), offsets_of(-(-rows // manifest.block_rows))

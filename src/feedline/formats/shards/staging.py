@@ -45,6 +45,17 @@ def publish(folder: Path, manifest: Manifest) -> None:
     replace_text(folder / MANIFEST, replace(manifest, replacing=stale).to_json(), folder / STAGING)
 
 
+def publish_files(folder: Path, older: Sequence[str]) -> None:
+    """For formats with no manifest to switch. While the staging folder is there, `open` refuses the folder."""
+    if old := _current(folder):
+        older = [*older, MANIFEST, *(shard.file for shard in old.shards)]
+    for name in older:
+        (folder / name).unlink(missing_ok=True)
+    for path in list((folder / STAGING).iterdir()):
+        path.replace(folder / path.name)
+    sync(folder)
+
+
 def _tidy(folder: Path) -> None:
     """Move published shards to their places, and delete any that were never published."""
     manifest = _current(folder)

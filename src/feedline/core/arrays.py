@@ -52,6 +52,7 @@ class Cached(Arrays):
 
     def __init__(self, load: Callable[[], Columns], names: tuple[str, ...] | None, original: Source) -> None:
         self._load, self._names, self.classes = load, names, original.classes
+        self.metadata = original.metadata
 
     @lazy
     def columns(self) -> Columns:

@@ -1,0 +1,20 @@
+"""The progress bar."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+
+
+@contextmanager
+def progress_bar(title: str, total: int | None, wanted: bool | None) -> Iterator[Callable[[int], None]]:
+    """Yields the function that advances it. If `wanted` is None, it shows only where someone is watching."""
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
+
+    console = Console(stderr=True)
+    if not (console.is_terminal or console.is_jupyter if wanted is None else wanted):
+        yield lambda _: None
+        return
+    columns = (title, BarColumn(), MofNCompleteColumn(), TimeRemainingColumn(elapsed_when_finished=True))
+    with Progress(*columns, console=console) as bar:
+        yield partial(bar.advance, bar.add_task("", total=total))

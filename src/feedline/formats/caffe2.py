@@ -1,0 +1,25 @@
+"""Caffe2's LMDB databases of TensorProtos messages."""
+
+from feedline.core.errors import check_choice
+from feedline.core.source import Source
+from feedline.formats import lmdb
+from feedline.formats.target import Target
+
+
+def holds_tensors(value: bytes) -> bool:
+    from feedline.formats.caffe_records import is_tensor_protos
+
+    return is_tensor_protos(value)
+
+
+def detect(target: Target) -> bool:
+    value = lmdb.first_value(target)
+    return value is not None and holds_tensors(value)
+
+
+def open(target: Target, channels: str = "BGR") -> Source:
+    """`channels` is the order of raw pixels, which nothing records."""
+    from feedline.formats.caffe_records import Tensors
+
+    check_choice("channels", channels, ("BGR", "RGB"))
+    return Tensors(*lmdb.indexed(target), channels == "BGR")

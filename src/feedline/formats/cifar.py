@@ -1,0 +1,135 @@
+"""CIFAR-10 and CIFAR-100, binary or pickled, unpacked or as downloaded. They are small, so they are loaded whole."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from feedline.core.arrays import Arrays
+from feedline.core.errors import DataError
+from feedline.core.ragged import Array
+from feedline.core.source import Source
+from feedline.formats import pickles, tar
+from feedline.formats.target import Target, listing
+
+PLANES = (3, 32, 32)
+PIXELS = 3 * 32 * 32
+#: For each number of classes, each split's files, without ".bin".
+BATCHES = {
+    10: {"train": [f"data_batch_{number}" for number in range(1, 6)], "test": ["test_batch"]},
+    100: {"train": ["train"], "test": ["test"]},
+}
+#: Files that only CIFAR has. A "train" or "test" alone could be anything.
+SIGNS = {10: ("data_batch_1", "test_batch"), 100: ("meta", "fine_label_names.txt")}
+#: For each column of labels: its key in a pickled batch, and where its names are.
+LABELS = {
+    10: {"label": ("labels", "batches.meta", "label_names", "batches.meta.txt")},
+    100: {
+        "coarse_label": ("coarse_labels", "meta", "coarse_label_names", "coarse_label_names.txt"),
+        "label": ("fine_labels", "meta", "fine_label_names", "fine_label_names.txt"),
+    },
+}
+
+Files = dict[str, Callable[[], bytes]]
+
+
+def _is_archive(path: Path, head: bytes) -> bool:
+    return any(
+        name.removeprefix("./").startswith(("cifar-10-batches", "cifar-100-")) for name in tar.first_names(head) or ()
+    )
+
+
+def _classes_in(names: list[str], folder_name: str = "") -> int | None:
+    stems = {name.removesuffix(".bin") for name in names}
+    if stems & set(SIGNS[10]):
+        return 10
+    return (
+        100 if stems & {"train", "test"} and (stems & set(SIGNS[100]) or folder_name.startswith("cifar-100")) else None
+    )
+
+
+def _folders(target: Target) -> list[Path]:
+    if not target.is_folder:
+        return []
+    nested = [target.path / name for name in listing(target.path)[1] if name.lower().startswith("cifar")]
+    return [folder for folder in (target.path, *nested) if _classes_in(listing(folder)[0], folder.name)]
+
+
+def detect(target: Target) -> bool:
+    return bool(_folders(target) or target.matching(_is_archive))
+
+
+def open(target: Target) -> Source:
+    found = _folders(target) or target.matching(_is_archive)
+    if len(found) != 1:
+        raise DataError(f"{target} holds {len(found)} copies of CIFAR: open the folder or the archive of one")
+    files = _files_in(place := found[0], target)
+    count = _classes_in(list(files), "cifar-100")
+    if count is None:
+        raise DataError(f"{place} holds none of CIFAR's batches")
+    batches = [_batch(place, files, name, count) for name in BATCHES[count][target.required_split(("train", "test"))]]
+    source = Arrays({name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]})
+    names = {column: _class_names(place, files, *where[1:]) for column, where in LABELS[count].items()}
+    source.classes, source.metadata = names["label"], {"coarse_classes": names["coarse_label"]} if count == 100 else {}
+    return source
+
+
+def _files_in(place: Path, target: Target) -> Files:
+    if place.is_dir():
+        return {name: (place / name).read_bytes for name in listing(place)[0]}
+    (index,) = target.cache.get("tar", [place], tar.index_by_name)
+    return {name: partial(_read_member, index.data, *span) for name, span in index.facts.items()}
+
+
+def _read_member(archive: Path, start: int, size: int) -> bytes:
+    with archive.open("rb") as file:
+        file.seek(start)
+        return file.read(size)
+
+
+def _batch(place: Path, files: Files, name: str, count: int) -> dict[str, Array]:
+    columns = LABELS[count]
+    if f"{name}.bin" in files:
+        content, width = np.frombuffer(files[f"{name}.bin"](), np.uint8), len(columns) + PIXELS
+        if len(content) % width:
+            raise DataError(f"{place / name}.bin, offset {len(content) // width * width}: the file is truncated")
+        rows = content.reshape(-1, width)
+        pixels, labels = rows[:, len(columns) :], dict(zip(columns, rows[:, : len(columns)].T, strict=True))
+    elif name in files:
+        batch = _unpickled(place / name, files[name](), [key for key, *_ in columns.values()] + ["data"])
+        pixels, labels = (
+            np.asarray(batch["data"]),
+            {column: np.asarray(batch[key]) for column, (key, *_) in columns.items()},
+        )
+    else:
+        raise DataError(f"{place / name} is missing")
+    is_sound = pixels.dtype == np.uint8 and pixels.shape[1:] == (PIXELS,)
+    for values in labels.values():
+        is_sound = is_sound and values.shape == pixels.shape[:1] and bool(np.isin(values, np.arange(count)).all())
+    if not is_sound:
+        raise DataError(f"{place / name}, offset 0: its images or labels are not those of CIFAR-{count}")
+    images = np.ascontiguousarray(pixels.reshape(-1, *PLANES).transpose(0, 2, 3, 1))
+    return {"image": images} | {column: labels[column].astype(np.int64) for column in sorted(labels, reverse=True)}
+
+
+def _class_names(place: Path, files: Files, pickled: str, key: str, text: str) -> list[str] | None:
+    if text in files:
+        return files[text]().decode(errors="replace").split()
+    names = _unpickled(place / pickled, files[pickled](), [key])[key] if pickled in files else None
+    return (
+        [n.decode(errors="replace") if isinstance(n, bytes) else str(n) for n in names]
+        if isinstance(names, list)
+        else None
+    )
+
+
+def _unpickled(path: Path, content: bytes, keys: list[str]) -> Any:
+    try:
+        loaded = pickles.load(content)
+        if not isinstance(loaded, dict) or not loaded.keys() >= set(keys):
+            raise DataError(f"it is not a dict with the keys {keys}")
+    except DataError as error:
+        raise DataError(f"{path}, offset 0: {error}") from None
+    return loaded

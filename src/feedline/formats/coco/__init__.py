@@ -1,0 +1,56 @@
+"""COCO's annotation files: boxes, crowd flags, masks and keypoints."""
+
+import mmap
+import os
+import re
+from pathlib import Path
+
+from feedline.core.errors import DataError, UsageError, quoted
+from feedline.core.source import Source
+from feedline.formats.target import Target, listing
+
+#: Under a folder of images, each with a JSON file of its own, only so many are looked into.
+MAX_CANDIDATES = 32
+_IMAGES = re.compile(rb'"images"\s*:\s*\[')
+
+
+def _is_coco(path: Path) -> bool:
+    if not path.name.lower().endswith(".json") or not path.is_file() or not path.stat().st_size:
+        return False
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as text:
+
+        def has(*keys: str) -> bool:
+            return all(text.find(f'"{key}"'.encode()) >= 0 for key in keys)
+
+        # Either list is enough, or a file that is cut short would leave its folder to pass for plain images.
+        if (at := text.find(b'"images"')) >= 0 and _IMAGES.search(text, at):
+            return has("file_name") or has("categories")
+        return has("annotations", "image_id", "bbox")
+
+
+def _candidates(target: Target) -> list[Path]:
+    if not target.is_folder:
+        return [] if target.entries else [target.path]
+    folders = [folder for folder in (target.path, target.path / "annotations") if folder.is_dir()]
+    files = [folder / name for folder in folders for name in listing(folder)[0] if name.lower().endswith(".json")]
+    return files if len(files) <= MAX_CANDIDATES else []
+
+
+def detect(target: Target) -> bool:
+    return any(map(_is_coco, _candidates(target)))
+
+
+def open(target: Target, root: str | os.PathLike[str] | None = None) -> Source:
+    """`root` is the folder of images, if it is not in one of the usual places."""
+    from feedline.formats.coco.annotations import index_annotations
+    from feedline.formats.coco.reader import Coco
+
+    files = [path for path in _candidates(target) if not target.is_folder or _is_coco(path)]
+    if not files:
+        raise DataError(f"{target} holds no COCO annotations")
+    # The official download has captions and keypoints beside the instances.
+    files = target.of_split([path for path in files if path.name.startswith("instances")] or files)
+    if len(files) > 1:
+        raise UsageError(f"{target} holds {quoted(path.name for path in files)}: open one of those files")
+    (index,) = target.cache.get("coco", files, index_annotations)
+    return Coco(files[0], index, None if root is None else Path(root).absolute())

@@ -1,0 +1,62 @@
+"""Segmentations as (H, W) uint8 masks."""
+
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from feedline.core.errors import DataError, needs_extra
+from feedline.core.ragged import Array
+
+#: A run's length is written five bits to a character, from this one on, with a bit for "more" and one for the sign.
+FIRST_CHARACTER, MORE, SIGN, BITS = 48, 0x20, 0x10, 5
+MAX_SHIFT = 60
+#: pycocotools allocates by the length of a polygon's edges, so its points must be near the image.
+MAX_OVERSHOOT = 4
+
+
+class _Runs(msgspec.Struct):
+    size: tuple[int, int]
+    counts: list[int] | str
+
+
+def draw(segmentation: Any, mask: Array) -> None:
+    """Fill `mask` from the JSON text of polygons or of runs."""
+    height, width = mask.shape
+    try:
+        shape = msgspec.json.decode(segmentation, type=list[list[float]] | _Runs)
+    except (msgspec.DecodeError, UnicodeError) as error:
+        raise DataError(f"a segmentation is damaged: {error}") from None
+    if isinstance(shape, _Runs):
+        if shape.size != (height, width):
+            raise DataError(f"a mask is {shape.size[1]}x{shape.size[0]}, and its image {width}x{height}")
+        counts: Any = shape.counts
+    else:
+        counts = _runs_of_polygons([points for points in shape if len(points) >= 6], height, width)
+    runs = _decompressed(counts) if isinstance(counts, str) else counts
+    if min(runs, default=0) < 0 or sum(runs) != height * width:
+        raise DataError("a mask's runs do not add up to its size")
+    mask[:] = np.repeat((np.arange(len(runs)) % 2).astype(np.uint8), runs).reshape(width, height).T
+
+
+def _runs_of_polygons(polygons: list[list[float]], height: int, width: int) -> Any:
+    """By pycocotools, whose rasteriser is the definition that every benchmark scores against."""
+    if not polygons:
+        return [height * width]
+    if any(len(points) % 2 or max(map(abs, points)) > MAX_OVERSHOOT * max(height, width) for points in polygons):
+        raise DataError("a polygon has half a point, or one far outside its image")
+    with needs_extra("COCO's polygon masks"):
+        from pycocotools import mask
+    return mask.merge(mask.frPyObjects(polygons, height, width))["counts"].decode()
+
+
+def _decompressed(text: str) -> list[int]:
+    runs: list[int] = []
+    value = shift = 0
+    for code in (byte - FIRST_CHARACTER for byte in text.encode()):
+        value, shift = value | (code & (MORE - 1)) << shift, min(shift + BITS, MAX_SHIFT)
+        if not code & MORE:
+            # From the fourth on, each is given as its difference from the run two before.
+            runs.append(value - (1 << shift if code & SIGN else 0) + (runs[-2] if len(runs) > 2 else 0))
+            value = shift = 0
+    return runs

@@ -1,0 +1,109 @@
+"""A COCO dataset's images, each with its objects."""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from feedline.core.columns import Blobs, Column, Columns
+from feedline.core.errors import DataError, each_row
+from feedline.core.lazy import lazy
+from feedline.core.ragged import Array, Ragged, offsets_of
+from feedline.core.schema import BYTES, TEXT, Field, Schema
+from feedline.core.source import Picks, Source
+from feedline.formats import detection
+from feedline.formats.coco import masks
+from feedline.formats.image_files import read_file, within
+from feedline.storage.indexes import Index
+
+MAX_MASK_BYTES = 4 << 30
+NAMES_TRIED = 8
+
+
+class Coco(Source):
+    def __init__(self, path: Path, index: Index, root: Path | None) -> None:
+        self._path, self._index, self._arrays, self._given_root = path, index, index.arrays, root
+        self._names = Ragged(index.arrays["names"], index.arrays["name_offsets"])
+        self.classes, self.metadata = index.facts["classes"], {"category_ids": index.facts["category_ids"]}
+
+    @property
+    def length(self) -> int:
+        return len(self._names)
+
+    @lazy
+    def schema(self) -> Schema:
+        schema = {"image": BYTES} | detection.FIELDS
+        if "image_id" not in self._arrays:
+            schema["image_id"] = TEXT
+        if "segmentations" in self._arrays:
+            schema["masks"] = Field("uint8", (None, None, None))
+        if "keypoints" in self._arrays:
+            schema["keypoints"] = Field("float32", (None, *self._arrays["keypoints"].shape[1:]))
+        return schema
+
+    def fingerprint(self) -> str:
+        return self._index.digest
+
+    def describe(self, pick: Picks) -> str:
+        return f"{self._path}, image {self._name(pick.indices[0])} (record {pick.indices[0]})"
+
+    def read(self, picks: Picks, columns: Sequence[str] | None) -> Columns:
+        return {name: self._column(name, picks.indices) for name in (self.schema if columns is None else columns)}
+
+    def _column(self, name: str, indices: Array) -> Column:
+        if name == "image":
+            return Blobs.from_rows(each_row(len(indices), lambda row: self._image(indices[row])))
+        if name == "masks":
+            return self._masks(indices)
+        if self.schema[name].varying_axes:
+            return self._of_objects(name, indices)
+        return self._arrays[name][indices] if name in self._arrays else [self._index.facts[name][i] for i in indices]
+
+    def _of_objects(self, name: str, indices: Array) -> Ragged:
+        return Ragged(self._arrays[name], self._arrays["object_offsets"]).take(indices)
+
+    def _name(self, index: int) -> str:
+        return os.fsdecode(bytes(self._names[index]))
+
+    def _image(self, index: int) -> bytes:
+        content = read_file(os.fsencode(self._root / within(self._root, self._name(index), "its file name")))
+        return bytes(detection.as_annotated(content, tuple(self._arrays["orig_size"][index].tolist())))
+
+    def _masks(self, indices: Array) -> Ragged:
+        spans = self._of_objects("segmentations", indices)
+        shapes = np.column_stack([spans.lengths, self._arrays["orig_size"][indices]])
+        sizes = shapes.prod(axis=1)
+
+        def check(row: int) -> None:
+            if sizes[row] > MAX_MASK_BYTES:
+                raise DataError(f"its masks are over the limit of {MAX_MASK_BYTES:,} bytes")
+
+        each_row(len(indices), check)
+        rows = Ragged(np.zeros(sizes.sum(), np.uint8), offsets_of(sizes), shapes)
+        with self._path.open("rb", buffering=0) as file:
+
+            def draw(row: int) -> None:
+                for (start, size), mask in zip(spans[row].tolist(), rows[row], strict=True):
+                    if size:
+                        masks.draw(os.pread(file.fileno(), size, start), mask)
+
+            each_row(len(indices), draw)
+        return rows
+
+    @lazy
+    def _root(self) -> Path:
+        """The first of the usual places that has the first images."""
+        if self._given_root is not None:
+            return self._given_root
+        here, tag = self._path.parent, self._path.stem.rpartition("_")[2]
+        bases = [here, here.parent] if here.name.lower().startswith("annotation") else [here]
+        places = [base / folder for base in bases for folder in (tag, f"images/{tag}", "images", "data", "")]
+        names = [self._name(index) for index in range(min(self.length, NAMES_TRIED))]
+        for place in places:
+            for name in names:
+                with suppress(DataError):
+                    if os.path.isfile(place / within(place, name, "")):
+                        return place
+        raise DataError(f"the images are not in any usual place, such as {places[0]}: give their folder as root=")

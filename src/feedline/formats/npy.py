@@ -1,0 +1,94 @@
+"""NumPy's files. An array's first axis counts records, and its name is the column's."""
+
+import math
+import re
+import zipfile
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from feedline.core.arrays import Arrays, as_columns
+from feedline.core.columns import Columns, concatenate
+from feedline.core.errors import DataError, UsageError
+from feedline.core.source import Source
+from feedline.formats.target import SPLITS, Target
+
+MAGIC, ZIP_MAGIC = b"\x93NUMPY", b"PK\3\4"
+#: The most that DEFLATE can expand its input.
+MAX_EXPANSION = 1032
+
+
+def _fits(path: Path, head: bytes) -> bool:
+    return head.startswith(MAGIC) or (head.startswith(ZIP_MAGIC) and b".npy" in head[:512])
+
+
+def detect(target: Target) -> bool:
+    return bool(target.matching(_fits))
+
+
+def open(target: Target) -> Source:
+    """Files whose names differ only in their numbers are parts of one column, and others are columns of their own."""
+    names_splits = len(files := target.matching(_fits)) == 1 and target.head(files[0]).startswith(ZIP_MAGIC)
+    parts: dict[str, list[Any]] = {}
+    for path in files if names_splits else target.chosen(_fits):
+        for name, array in _arrays_in(path, target.head(path), target if names_splits else None).items():
+            parts.setdefault(name, []).append(array)
+    try:
+        columns: Columns = {
+            name: concatenate([as_columns({name: array})[name] for array in arrays]) for name, arrays in parts.items()
+        }
+        return Arrays(as_columns(columns))
+    except UsageError as error:
+        raise DataError(f"{target}: {error}") from None
+
+
+def load(file: IO[bytes], most_bytes: int | None = None) -> Any:
+    """An array from a file that holds at most `most_bytes`. Raises ValueError before allocating more."""
+    start = file.tell()
+    most_bytes = file.seek(0, 2) - file.seek(start) if most_bytes is None else most_bytes
+    version = np.lib.format.read_magic(file)
+    read_header = np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
+    shape, _, dtype = read_header(file)
+    if math.prod(shape) * dtype.itemsize > most_bytes:
+        raise ValueError(f"an array shaped {shape} would not fit in it, so it may be truncated")
+    file.seek(start)
+    return np.lib.format.read_array(file, allow_pickle=False)
+
+
+def _arrays_in(path: Path, head: bytes, splitting: Target | None) -> dict[str, Any]:
+    try:
+        if not head.startswith(ZIP_MAGIC):
+            arrays = {_column_name(path.stem): np.load(path, mmap_mode="r", allow_pickle=False)}
+        else:
+            with zipfile.ZipFile(path) as archive:
+                members = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
+                most = MAX_EXPANSION * path.stat().st_size
+                names = _of_split(list(members), splitting) if splitting else {name: name for name in members}
+                arrays = {
+                    new: load(archive.open(members[old]), min(members[old].file_size, most))
+                    for new, old in names.items()
+                }
+    except UsageError:
+        raise
+    except Exception as error:  # NumPy parses its headers as Python, which raises all kinds
+        raise DataError(f"{path}, offset 0: it cannot be read as NumPy's format: {error}") from None
+    fields = {field: array[field] for array in arrays.values() for field in array.dtype.names or ()}
+    return {name: array for name, array in arrays.items() if not array.dtype.names} | fields
+
+
+def _column_name(stem: str) -> str:
+    """Without a part's number or a split's name: both "x_train" and "x-00003" are "x"."""
+    words = [word for word in re.split("[-_.]", stem) if word.lower() not in SPLITS and not word.isdecimal()]
+    return "_".join(words).removesuffix("_of") or "data"
+
+
+def _of_split(names: list[str], target: Target) -> dict[str, str]:
+    """Each column's array, where one archive holds "x_train", "x_test" and so on."""
+    splits = {name: next((SPLITS[w] for w in re.split("[-_.]", name.lower()) if w in SPLITS), None) for name in names}
+    present = sorted({split for split in splits.values() if split})
+    if len(present) < 2:
+        target.chosen(_fits)  # checks any split against the file's own name
+        return {name: name for name in names}
+    split = target.required_split(present)
+    return {_column_name(name): name for name in names if splits[name] == split}

@@ -1,0 +1,46 @@
+"""Writes the Go variant, with Snappy, holding a pickled tuple for each sample."""
+
+import json
+import pickle
+import zlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import cramjam
+import numpy as np
+
+from feedline.core.columns import Sample
+from feedline.core.ragged import Ragged
+from feedline.core.schema import Schema
+from feedline.formats.paddle import CHUNK, MAGIC, NAMES_FILE, SNAPPY
+from feedline.formats.paddle.chunks import LENGTH
+from feedline.formats.writers import RecordWriter, unsupported
+
+#: The first that holds bytes as they are. Python 2 cannot read it.
+PROTOCOL = 3
+
+
+class Writer(RecordWriter):
+    def __init__(self, paths: Sequence[Path], number: int, schema: Schema) -> None:
+        for name, field in schema.items():
+            if field.dtype == "object":  # which might not load again
+                raise unsupported("Paddle RecordIO", name, field)
+        super().__init__(paths, number, schema)
+        self.path.with_name(NAMES_FILE).write_text(json.dumps(list(schema)))
+
+    def encode(self, samples: Sequence[Sample]) -> Iterator[bytes]:
+        records = [pickle.dumps(tuple(map(_plain, sample.values())), PROTOCOL) for sample in samples]
+        body = bytes(cramjam.snappy.compress(b"".join(LENGTH.pack(len(record)) + record for record in records)))
+        yield CHUNK.pack(MAGIC, zlib.crc32(body), SNAPPY, len(body), len(records)) + body
+
+    def finish(self) -> None:
+        if not self.rows:  # a chunk of nothing, so that the file can be recognised
+            self.append([CHUNK.pack(MAGIC, 0, SNAPPY, 0, 0)])
+        super().finish()
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Ragged):
+        return [_plain(row) for row in value]
+    return value.item() if isinstance(value, np.int64 | np.float64 | np.bool_) else value

@@ -1,0 +1,39 @@
+"""TFRecord files of Example or SequenceExample messages, plain or compressed."""
+
+from pathlib import Path
+
+from feedline.core.source import Source
+from feedline.formats.target import Target
+from feedline.storage.compression import inflated_start
+
+#: A record is its length, the length's CRC, the payload and the payload's CRC.
+LENGTH_BYTES, CRC_BYTES = 8, 4
+PREAMBLE = LENGTH_BYTES + CRC_BYTES
+
+
+def starts_with_record(head: bytes) -> bool:
+    if len(head) < PREAMBLE or any(head[LENGTH_BYTES // 2 : LENGTH_BYTES]):
+        return False  # which spares most other files the loading of a kernel
+    from feedline.storage.crc32c import masked_crc_of
+
+    return masked_crc_of(head[:LENGTH_BYTES]) == int.from_bytes(head[LENGTH_BYTES:PREAMBLE], "little")
+
+
+def _fits(path: Path, head: bytes) -> bool:
+    if not head:
+        return "tfrecord" in path.name.lower()
+    return starts_with_record(head) or starts_with_record(inflated_start(head))
+
+
+def detect(target: Target) -> bool:
+    return bool(target.matching(_fits))
+
+
+def open(target: Target, raw: bool = False) -> Source:
+    """`raw=True` gives each payload unparsed, as the column `data`."""
+    from feedline.formats.tfrecord.reader import Examples, Payloads, index_examples, index_payloads
+
+    paths = target.chosen(_fits)
+    if raw:
+        return Payloads(paths, target.cache.get("tfrecord payloads", paths, index_payloads))
+    return Examples(paths, target.cache.get("tfrecord", paths, index_examples))

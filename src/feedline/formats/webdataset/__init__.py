@@ -1,0 +1,26 @@
+"""WebDataset: tar files in which consecutive members with one key make a sample."""
+
+from pathlib import Path
+
+from feedline.core.source import Source
+from feedline.formats import tar
+from feedline.formats.target import Target
+
+KEY = "__key__"
+#: The global pax header in which `convert` records each field's column and type. Other readers pass over it.
+COLUMNS_NOTE = "FEEDLINE.columns"
+
+
+def _fits(path: Path, head: bytes) -> bool:
+    return tar.first_names(head) is not None
+
+
+def detect(target: Target) -> bool:
+    return bool(target.matching(_fits))
+
+
+def open(target: Target) -> Source:
+    from feedline.formats.webdataset.reader import Samples, index_samples
+
+    paths = target.chosen(_fits)
+    return Samples(paths, target.cache.get("webdataset", paths, index_samples))

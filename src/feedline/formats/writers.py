@@ -1,0 +1,71 @@
+"""What the writers of other frameworks' formats share."""
+
+import os
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from feedline.core.columns import Sample, to_samples
+from feedline.core.errors import UsageError
+from feedline.core.schema import Field, Schema
+from feedline.storage.publish import sync
+
+
+class RecordWriter(ABC):
+    """Writes file `number` of `paths`. It holds no descriptor between calls, so there may be thousands."""
+
+    suffix = ""
+
+    def __init__(self, paths: Sequence[Path], number: int, schema: Schema) -> None:
+        self.path, self.number, self.schema, self.rows = paths[number], number, schema, 0
+        self.path.touch()
+
+    @classmethod
+    def file_name(cls, prefix: str, number: int, count: int) -> str:
+        return f"{prefix}-{number:05d}-of-{count - 1:05d}{cls.suffix}"
+
+    @classmethod
+    def files_in(cls, folder: Path, prefix: str) -> list[str]:
+        """What an earlier conversion with this prefix left, in any format and any number of files."""
+        pattern = re.compile(
+            rf"{re.escape(prefix)}(-[0-9]+-of-[0-9]+(\.(tfrecord|rec|idx|tar))?|\.mindrecord[0-9]*(\.db)?)"
+        )
+        return sorted(filter(pattern.fullmatch, os.listdir(folder))) if folder.is_dir() else []
+
+    def add(self, columns: Sequence[Any]) -> None:
+        samples = to_samples(dict(zip(self.schema, columns, strict=True)))
+        self.append(self.encode(samples))
+        self.rows += len(samples)
+
+    @abstractmethod
+    def encode(self, samples: Sequence[Sample]) -> Iterable[Any]:
+        """The bytes that these samples add to the file. `rows` is the number of the first."""
+
+    def finish(self) -> None:
+        sync(self.path)
+
+    def append(self, chunks: Iterable[Any]) -> None:
+        with self.path.open("ab") as file:
+            file.writelines(chunks)
+
+
+def unsupported(format: str, name: str, field: Field) -> UsageError:
+    return UsageError(f"{format} cannot hold column {name!r}, which is {field}: map it, or select the others")
+
+
+def exactly(name: str, value: Any, dtype: str) -> Any:
+    """`value` as an array of `dtype`, which is all that a format has, unless that would change it."""
+    given = np.asarray(value)
+    with np.errstate(all="ignore"):
+        stored = given.astype(dtype)
+        changed = ((stored.astype(given.dtype) != given) & (given == given)) | ((stored < 0) != (given < 0))
+    if changed.any():
+        raise UsageError(
+            f"this format stores {name!r} as {dtype}, which cannot hold {given[changed].flat[0]}: "
+            "choose another format, or cast or map the column first"
+        )
+    return stored
