@@ -28,6 +28,7 @@ def test_class_folders_with_all_that_users_leave_in_them(tmp_path):
     (root / "Ant/2.jpg").symlink_to(tmp_path / "elsewhere/e.jpg")
     (root / "zebra/deep/loop").symlink_to(root)
     (root / "empty").mkdir()
+    (root / "broken link").symlink_to(tmp_path / "nowhere")
     dataset = fl.open(root)
     assert dataset.classes == ["Ant", "empty", "linked", "zebra", "été chaud"]
     assert dataset.schema == {"image": fl.Field("bytes"), "label": fl.Field("int64")}
@@ -104,6 +105,7 @@ LISTS = {
     "quotes and spaces": '"a/x.jpg" 3\n"a/my y.JPG" 10\n',
     "the label first": "label,file\n3,a/x.jpg\n10,a/my y.JPG\n",
     "more columns": ",file,size,label\n0,a/x.jpg,55,3.0\n1,a/my y.JPG,66,10.0\n",
+    "numbers spelled otherwise": "a/x.jpg \uff13\na/my y.JPG 1e1\n",
     "Windows paths": ".\\a\\x.jpg 3\n.\\a\\my y.JPG 10\n",
     "absolute paths": "{root}/a/x.jpg 3\n{root}/a/my y.JPG 10\n",
 }
@@ -137,6 +139,7 @@ def test_labels_may_be_names_or_fractions_or_absent(tmp_path):
         (b"x.jpg,1\ntotal,1\n", "line 2"),
         (b"x.jpg,1,2\n", "head the one"),
         (b"x.jpg 1 2\n", "several numbers"),
+        (b"x.jpg,1\ny.jpg,2\nz.jpg,#DIV/0!\n", "is a name, and most are numbers"),
         (b"../x.jpg 1\n", "outside"),
         (b"/etc/x.jpg 1\n", "outside"),
         ("x.jpg 1\n".encode("utf-16"), "save it as UTF-8"),

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from numbers import Integral
-from typing import TypeVar
+from typing import Any, TypeVar
 
 Result = TypeVar("Result")
 
@@ -42,11 +42,20 @@ class RowError(Exception):
 
 
 def each_row(count: int, function: Callable[[int], Result]) -> list[Result]:
-    """`function` of each row number, with any error but our own UsageError blamed on its row."""
+    return each(function, range(count))
+
+
+def each(function: Callable[..., Result], *columns: Iterable[Any]) -> list[Result]:
+    """`function` of each row of `columns`, with any error but our own UsageError blamed on its row."""
     results: list[Result] = []
     try:
-        for row in range(count):
-            results.append(function(row))
+        # A loop, and not `map`, which would take a StopIteration for the end.
+        if len(columns) == 1:
+            for value in columns[0]:
+                results.append(function(value))
+        else:
+            for row in zip(*columns, strict=True):
+                results.append(function(*row))
     except UsageError:
         raise
     except Exception as error:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from feedline.core import memory
-from feedline.core.columns import Blobs, Column, Columns
+from feedline.core.columns import Blobs, Column, Columns, to_samples
 from feedline.core.errors import UsageError
 from feedline.core.ragged import Array, Ragged
 from feedline.core.schema import OBJECT, SCALAR_TYPES, Field, Schema, conform, field_of
@@ -34,8 +34,9 @@ class Forms:
     def _field(self, name: str, values: list[Any]) -> Field:
         if name in self._known:
             return self._known[name]
-        if all(issubclass(kind, SCALAR_TYPES) for kind in set(map(type, values))):
-            return field_of(values)
+        kinds = set(map(type, values))
+        if all(issubclass(kind, SCALAR_TYPES) for kind in kinds):
+            return field_of(values[:1] if len(kinds) == 1 else values)
         if name in self._padded and (field := field_of(values)).is_numeric and field.shape:
             return replace(field, shape=(None, *field.shape[1:]))
         with self._lock:
@@ -53,14 +54,14 @@ def cut_batches(columns: Columns, cuts: Array, pad: Mapping[str, Any]) -> list[C
             return list(column.reshape(len(sizes), sizes[0], *column.shape[1:]))  # twice as fast as slicing
         return [column[start:stop] for start, stop in bounds]
 
-    parts: dict[str, list[Any]] = {}
+    parts: Columns = {}
     for name, column in columns.items():
         if name not in pad:
             parts[name] = cut(column)
         else:
             parts[name], lengths = _padded(name, column, cuts, sizes, pad[name])
             parts[length_column(name)] = cut(lengths)
-    return [dict(zip(parts, batch, strict=True)) for batch in zip(*parts.values(), strict=True)]
+    return to_samples(parts)
 
 
 def without_blobs(columns: Columns) -> Columns:

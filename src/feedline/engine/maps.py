@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from feedline.core.columns import Columns, from_samples, to_samples
-from feedline.core.errors import UsageError, check_columns, each_row, quoted
+from feedline.core.errors import UsageError, check_columns, each, quoted
 from feedline.core.op import Op
 from feedline.core.ragged import Array, Ragged
 from feedline.core.random import derive
@@ -163,22 +163,18 @@ class FunctionStage(Stage):
         return self._run_on_batch(columns, chunk) if self.batched else self._run_on_samples(columns, chunk)
 
     def _run_on_samples(self, columns: Columns, chunk: Chunk) -> Columns:
-        arguments = list(
-            zip(to_samples(columns)) if self.on is None else zip(*(columns[n] for n in self.on), strict=True)
-        )
+        inputs = [to_samples(columns)] if self.on is None else [columns[name] for name in self.on]
         if self.is_random or len(self.functions) > 1:
-            keys = chunk.keys(range(self.place, self.place + len(self.functions)), len(arguments)).T
-            results = each_row(len(arguments), lambda row: self._call(arguments[row], keys[row]))
+            keys = chunk.keys(range(self.place, self.place + len(self.functions)), len(inputs[0])).T
+            results = each(self._call, zip(*inputs, strict=True), keys)
         else:
-            call = self.functions[0].call
-            results = each_row(len(arguments), lambda row: call(*arguments[row]))
+            results = each(self.functions[0].call, *inputs)
         if self.on is None:
             return from_samples([result if type(result) is dict else self._as_dict(result) for result in results])
-        if len(self.outputs) == 1 and not any(isinstance(result, tuple) for result in results):
+        if len(self.outputs) == 1 and not any(issubclass(kind, tuple) for kind in set(map(type, results))):
             return columns | {self.outputs[0]: results}
-        return columns | dict(
-            zip(self.outputs, map(list, zip(*map(self._as_tuple, results), strict=True)), strict=True)
-        )
+        outputs = map(list, zip(*map(self._as_tuple, results), strict=True))
+        return columns | dict(zip(self.outputs, outputs, strict=True))
 
     def _run_on_batch(self, columns: Columns, chunk: Chunk) -> Columns:
         keys = derive(chunk.batch_key(), self.place + np.arange(len(self.functions))) if self.is_random else None

@@ -58,7 +58,8 @@ def _choose(whole: Target, format: str | None) -> tuple[str, Target]:
     others = [name for name in candidates if name not in WHOLE_FOLDERS]
     owners = [name for name in candidates if name in WHOLE_FOLDERS]
     # Last come the record files in subfolders, which would take long to list under a folder of images.
-    for target, names in ((whole, owners), (part, owners), (part, others), (replace(part, is_deep=True), others)):
+    deep = replace(part, is_deep=True)
+    for target, names in ((whole, owners), (part, [] if part is whole else owners), (part, others), (deep, others)):
         fitting = [name for name in names if _module(name).detect(target)]
         if len(fitting) > 1:
             raise UsageError(f"{target} fits the formats {quoted(fitting)}: choose one with format=")

@@ -5,6 +5,7 @@ import os
 import re
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
+from decimal import Decimal
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -19,8 +20,7 @@ SEPARATORS = "\t;,|"
 LABEL_HEADINGS = frozenset({"label", "labels", "class", "target", "category"})
 MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null"})
 _PATH_END = re.compile(rf"(?:{'|'.join(map(re.escape, SUFFIXES))})(?=[\"'\s{SEPARATORS}]|$)", re.IGNORECASE)
-_WHOLE_NUMBER = re.compile(r"([+-]?[0-9]{1,18})(?:\.0*)?")
-_NUMBER = re.compile(r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[+-]?[0-9]+)?", re.IGNORECASE)
+_NUMBER = re.compile(r"[+-]?(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d{1,2})?", re.IGNORECASE)
 _SEVERAL_NUMBERS = re.compile(r"[-+0-9.]+(?:[ ,]+[-+0-9.]+)+")
 
 Entry = tuple[str, str | None]  # a path, and its label as text
@@ -83,15 +83,24 @@ def _gather(folder: Path, entries: Iterable[Entry], classes: Sequence[str] | Non
         return source
     if None in numbers:
         raise UsageError(f"entry {which.index(numbers[None])} of the list has no label, though others have")
-    named = classes is not None and set(names) <= set(classes)
-    if not named and all(wholes := [_WHOLE_NUMBER.fullmatch(name) for name in names]):
-        source.labels = np.array([int(whole[1]) for whole in wholes if whole], np.int64)[which]
-        source.classes = None if classes is None else list(classes)
-    elif not named and all(map(_NUMBER.fullmatch, names)):
-        source.labels = np.array(names, float)[which]
-    else:
+    values = [_number(name) for name in names]
+    is_number = np.array([value is not None for value in values])[which]
+    if (classes is not None and set(names) <= set(classes)) or is_number.mean() < 0.5:
         source.number_classes(names, np.asarray(which), classes)
+    elif not is_number.all():
+        raise DataError(
+            f"{folder}: the label {names[values.index(None)]!r} is a name, and most are numbers: "
+            "correct it, or list them all in classes="
+        )
+    else:
+        are_whole = all(value == int(value) and abs(value) < 1 << 63 for value in filter(None, values))
+        source.labels = np.array(list(map(int if are_whole else float, values)))[which]  # type: ignore[arg-type]
+        source.classes = None if classes is None else list(classes)
     return source
+
+
+def _number(label: str) -> Decimal | None:
+    return Decimal(label) if _NUMBER.fullmatch(label) else None
 
 
 def _entries_in_text(file: Path, lines: Iterable[str], folder: Path) -> Iterator[Entry]:
@@ -121,7 +130,7 @@ def _entries_in_text(file: Path, lines: Iterable[str], folder: Path) -> Iterator
             raise DataError(f"{file}, line {number}: {path!r} has no label")
         if label is not None and _SEVERAL_NUMBERS.fullmatch(label):
             raise DataError(f"{file}, line {number}: the label {label!r} is several numbers, or has a decimal comma")
-        yield within(folder, path, f"{file}, line {number}"), label
+        yield within(folder, os.fsdecode(path.encode()), f"{file}, line {number}"), label
 
 
 def _has_content(line: str) -> bool:

@@ -62,12 +62,7 @@ class RecordFiles(Source):
     def locate(self, indices: Array) -> Array:
         """Each record's file, checked and ready to be read."""
         numbers = self._bounds.searchsorted(indices, "right") - 1
-        for number in np.flatnonzero(np.bincount(numbers)).tolist():
-            try:
-                self.files.check(number)
-                self.files.mapping(number)
-            except (DataError, OSError) as error:
-                raise RowError(int((numbers == number).argmax()), DataError(str(error))) from None
+        self.files.prepare(numbers)
         return numbers
 
     def payloads(self, indices: Array, kind: str = "") -> Ragged:

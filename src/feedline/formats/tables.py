@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from feedline.core.columns import Blobs, Column, Columns
-from feedline.core.errors import DataError, RowError, each_row
+from feedline.core.errors import DataError, each_row
 from feedline.core.ragged import Array, Ragged, offsets_of
 from feedline.core.random import digest
 from feedline.core.schema import BYTES, OBJECT, TEXT, Field, Schema
@@ -133,27 +133,21 @@ class Tables(Source):
         indices = picks.indices[rising]
         batches = self._batch_bounds.searchsorted(indices, "right") - 1
         files = self._first_batches.searchsorted(batches, "right") - 1
-        opened = {file: self._open(file, int(rising[files.searchsorted(file)])) for file in np.unique(files).tolist()}
+        back = rising.argsort()
+        self._files.prepare(files[back], self._open)
         rows, cuts = (
             pa.array(indices - self._batch_bounds[batches]),
             np.flatnonzero(np.diff(batches, prepend=-1, append=-1)),
         )
         parts = []
         for start, stop in zip(cuts[:-1].tolist(), cuts[1:].tolist(), strict=True):
-            batch = opened[files[start]][batches[start] - self._first_batches[files[start]]].select(names)
+            batch = self._opened[files[start]][batches[start] - self._first_batches[files[start]]].select(names)
             parts.append(batch.slice(rows[start].as_py(), 1) if stop - start == 1 else batch.take(rows[start:stop]))
-        back = rising.argsort()
         arrays = {name: pa.concat_arrays([part.column(name) for part in parts]).take(back) for name in names}
         return {name: self._column(array, self._schema[name], files[back]) for name, array in arrays.items()}
 
-    def _open(self, file: int, row: int) -> list[Any]:
-        try:
-            self._files.check(file)
-            if file not in self._opened:
-                self._opened[file] = list(_batches(self._files.mapping(file))[1])
-        except (DataError, *_ARROW_ERRORS) as error:
-            raise RowError(row, DataError(str(error))) from None
-        return self._opened[file]
+    def _open(self, file: int) -> None:
+        self._opened[file] = list(_batches(self._files.mapping(file))[1])
 
     def _column(self, array: Any, field: Field, files: Array) -> Column:
         if _is_file(array.type):

@@ -53,6 +53,8 @@ class Target:
             if not isinstance(location, list | tuple) or not location:
                 raise UsageError("open takes a path, a glob, or a list of paths that is not empty")
             return Target(Path(os.devnull), location, split, cache)
+        if re.match("[a-z0-9]+://", os.fspath(location)):
+            raise UsageError("Feedline opens local and mounted files, not URLs: download the data, or mount its bucket")
         path = Path(location).expanduser().absolute()
         if path.exists():
             return Target(path, (), split, cache)
@@ -79,7 +81,8 @@ class Target:
 
     def head(self, path: Path) -> bytes:
         if path not in self._heads:
-            path.stat()  # raises if it is missing
+            if self.entries:
+                path.stat()  # raises if it is missing
             self._heads[path] = b""
             if path.is_file():
                 with path.open("rb") as file:

@@ -5,7 +5,7 @@ from itertools import chain, islice
 from typing import Any
 
 from feedline.core.columns import Columns, Sample, fresh, from_samples
-from feedline.core.errors import DataError, UsageError, each_row, quoted
+from feedline.core.errors import DataError, UsageError, each, quoted
 from feedline.core.lazy import lazy
 from feedline.core.random import digest
 from feedline.core.source import PROBED_RECORDS, Draw, Picks, Source, Stream
@@ -16,6 +16,8 @@ LONE_VALUE = "value"
 
 
 def as_sample(item: Any, names: Names) -> Sample:
+    if names is None and type(item) is dict:
+        return item
     if names is None and hasattr(item, "_asdict"):
         item = item._asdict()
     if isinstance(item, Mapping):
@@ -54,10 +56,8 @@ class Items(Source):
         return self._names
 
     def read(self, picks: Picks, columns: Sequence[str] | None) -> Columns:
-        indices = picks.indices.tolist()
-        return from_samples(
-            each_row(len(indices), lambda row: as_sample(self._items[indices[row]], self._names)), columns
-        )
+        items, names = self._items, self._names
+        return from_samples(each(lambda index: as_sample(items[index], names), picks.indices.tolist()), columns)
 
     def fingerprint(self) -> str:
         # Items may be augmented as they are read, so their content proves nothing.

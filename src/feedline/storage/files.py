@@ -2,7 +2,7 @@
 
 import os
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +40,7 @@ class FileSet:
         self.paths, self._sizes = paths, np.array(sizes, np.int64)
         self._mappings: dict[int, Any] = {}
         self._addresses = np.zeros(len(paths), np.int64)
+        self._ready = np.zeros(len(paths), bool)
         self._keeps_mappings = len(paths) <= MAX_MAPPED_FILES
         self._token = object()
         weakref.finalize(self, handles.release, self._token, len(paths))
@@ -47,9 +48,34 @@ class FileSet:
     def __reduce__(self) -> tuple[Any, ...]:
         return FileSet, (self.paths, self._sizes.tolist())
 
-    def check(self, number: int) -> None:
-        """Call this before each `gather`: touching the mapping of a file that has shrunk kills the process."""
-        self._check_size(number, os.stat(self.paths[number]).st_size)
+    def prepare(self, files: Array, on_first_use: Callable[[int], None] | None = None) -> None:
+        """Call this before each `gather`: touching the mapping of one that has shrunk kills the process."""
+        numbers = np.flatnonzero(np.bincount(files))
+        if self._ready[numbers].all() and self._all_reach_their_ends(numbers):
+            return
+        for number in numbers.tolist():
+            try:
+                self._check_size(number, os.stat(self.paths[number]).st_size)
+                if not self._ready[number]:
+                    self.mapping(number)
+                    if on_first_use:
+                        on_first_use(number)
+                    self._ready[number] = True
+            except (DataError, OSError, ValueError, pa.ArrowException) as error:
+                cause = error if isinstance(error, DataError) else DataError(f"the file cannot be read: {error}")
+                raise RowError(int((files == number).argmax()), cause) from None
+
+    def _all_reach_their_ends(self, numbers: Array) -> bool:
+        """In one call, where a `stat` of each would hand over the GIL each time."""
+        if len(self.paths) > handles.capacity():
+            return False
+        try:
+            last_bytes = self._read(
+                numbers, self._sizes[numbers] - 1, np.ones_like(numbers), np.empty(len(numbers), np.uint8)
+            )
+        except DataError:
+            return False
+        return last_bytes == len(numbers)
 
     def mapping(self, number: int) -> Any:
         if number in self._mappings:
@@ -66,8 +92,8 @@ class FileSet:
     ) -> Array:
         """The bytes of runs, end to end, verified against any `expected` checksums.
 
-        Run i has `offsets[i + 1] - offsets[i]` items of `width` bytes, and must lie within a file whose `mapping`
-        has been asked for.
+        Run i has `offsets[i + 1] - offsets[i]` items of `width` bytes, and must lie within a file that has
+        been prepared.
         """
         out, sound = memory.empty((int(offsets[-1]) * width,), np.uint8), len(files)
         if not self._keeps_mappings or len(out) > READ_FROM_BYTES * len(files):

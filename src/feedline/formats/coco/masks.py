@@ -24,7 +24,7 @@ def draw(segmentation: Any, mask: Array) -> None:
     """Fill `mask` from the JSON text of polygons or of runs."""
     height, width = mask.shape
     try:
-        shape = msgspec.json.decode(segmentation, type=list[list[float]] | _Runs)
+        shape = msgspec.json.decode(segmentation, type=list[list[float]] | _Runs, strict=False)
     except (msgspec.DecodeError, UnicodeError) as error:
         raise DataError(f"a segmentation is damaged: {error}") from None
     if isinstance(shape, _Runs):

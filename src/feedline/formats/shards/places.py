@@ -17,18 +17,17 @@ class Places(NamedTuple):
 
 
 @kernel
-def locate(indices: Array, bounds: Array, first_blocks: Array, block_rows: int) -> tuple[Places, Array]:
-    """The places of records, and which shards they touch. Shard i starts at `bounds[i]` and `first_blocks[i]`."""
+def locate(indices: Array, bounds: Array, first_blocks: Array, block_rows: int) -> Places:
+    """Shard i starts at `bounds[i]` and `first_blocks[i]`."""
     shards, blocks, rows = np.empty_like(indices), np.empty_like(indices), np.empty_like(indices)
-    touched = np.zeros(len(bounds), np.bool_)
     for row, index in enumerate(indices):
         shard, candidates = 0, len(bounds) - 1
         while candidates > 1:  # a binary search with no branch to mispredict
             half = candidates >> 1
             shard, candidates = shard + half * (bounds[shard + half] <= index), candidates - half
         block, rows[row] = divmod(np.uint64(index - bounds[shard]), np.uint64(block_rows))
-        shards[row], blocks[row], touched[shard] = shard, first_blocks[shard] + np.int64(block), True
-    return Places(shards, blocks, rows), np.flatnonzero(touched)
+        shards[row], blocks[row] = shard, first_blocks[shard] + np.int64(block)
+    return Places(shards, blocks, rows)
 
 
 @brief_kernel

@@ -33,7 +33,6 @@ class Shards(Source):
         self._parts = layout.parts_of(manifest.schema)
         self._parts.append(layout.checksums_part(self._parts))
         self._buffers = np.zeros((len(self._parts), 3, self._first_blocks[-1]), np.int64)
-        self._opened: set[int] = set()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Shards, (self._folder, self._manifest)
@@ -59,25 +58,14 @@ class Shards(Source):
         return f"{self._files.paths[shard]}, row {index - self._bounds[shard]} (record {index})"
 
     def read(self, picks: Picks, columns: Sequence[str] | None) -> Columns:
-        places = self._locate(picks.indices)
+        places = locate(picks.indices, self._bounds, self._first_blocks, self._manifest.block_rows)
+        self._files.prepare(places.shards, self._open)
         expected = self._read_part(len(self._parts) - 1, places, None).T.copy()
         result: Columns = {}
         for name in self.schema if columns is None else columns:
             parts = [self._read_part(n, places, expected) for n, part in enumerate(self._parts) if part.column == name]
             result[name] = layout.join(parts, self.schema[name])
         return result
-
-    def _locate(self, indices: Array) -> Places:
-        places, touched = locate(indices, self._bounds, self._first_blocks, self._manifest.block_rows)
-        for shard in touched.tolist():
-            try:
-                self._files.check(shard)
-                if shard not in self._opened:
-                    self._open(shard)
-            except (DataError, OSError, ValueError, pa.ArrowException) as error:
-                cause = error if isinstance(error, DataError) else DataError(f"the shard cannot be read: {error}")
-                raise RowError(int((places.shards == shard).argmax()), cause) from None
-        return places
 
     def _read_part(self, number: int, places: Places, checksums: Array | None) -> Any:
         part, buffers, (shards, blocks, rows) = self._parts[number], self._buffers[number], places
@@ -115,7 +103,6 @@ class Shards(Source):
                     place[OFFSETS], _ = _place_of(buffers[1], (batch.num_rows + 1) * OFFSET_BYTES, file)
         if (metadata or {}).get(layout.DIGEST) != entry.digest.encode():
             raise DataError("the shard is not the one that the manifest lists")
-        self._opened.add(shard)
 
     @lazy
     def _arrow_schema(self) -> Any:

@@ -67,5 +67,6 @@ class _Appender(io.RawIOBase):
 
     def write_out(self) -> None:
         with self._path.open("ab") as file:
-            file.writelines(self._buffers)
+            # One large write lets Linux cache it in huge pages, where random reads miss the TLB less often.
+            file.write(b"".join(self._buffers))
         self._buffers.clear()
