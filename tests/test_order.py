@@ -138,6 +138,14 @@ def test_the_three_fills(source):
     assert last_batch({"id": -1}) == [10, 30, -10, -10]
 
 
+def test_a_fill_sample_takes_the_sources_types():
+    table = fl.from_arrays({"x": np.ones((3, 2), np.int8)}).map(lambda x: 2 * x, on="x")
+    last = list(table.batch(2, last="fill", fill={"x": [-1, 0]}))[-1]["x"]
+    assert (last.dtype, last.tolist()) == (np.int8, [[2, 2], [-2, 0]])
+    with pytest.raises(fl.UsageError, match="fill sample does not fit"):
+        list(table.batch(2, last="fill", fill={"x": [1, 2, 3]}))
+
+
 def test_stick_and_rotate_match_dali(shared):
     cases = json.loads((shared / "peers/last_batch_dali.json").read_text())["cases"]
     cases = [case for case in cases if case["policy"] == "FILL" and case["pad_last_batch"] and "ids" in case]

@@ -71,6 +71,8 @@ class Dataset:
         return True  # or `if dataset` would run filters, and fail on streams
 
     def __getitem__(self, index: int) -> Sample:
+        if isinstance(index, slice):
+            raise UsageError("ds[i] takes one index: use skip and take for a range")
         records, length = self._indexed, self._indexed.length
         if not -length <= operator.index(index) < length:
             raise OutOfRangeError(f"index {index} is out of range for {length} records")

@@ -118,7 +118,12 @@ class BatchMaker:
         runs, at = [], 0
         for is_filler, group in groupby((picks.indices < 0).tolist()):
             run = picks[at : at + len(list(group))]
-            runs.append((start + at, replace(run, samples=[dict(batch.fill)] * len(run)) if is_filler else run))
+            runs.append(
+                (
+                    start + at,
+                    replace(run, samples=[self._pipeline.as_record(batch.fill)] * len(run)) if is_filler else run,
+                )
+            )
             at += len(run)
         return runs
 

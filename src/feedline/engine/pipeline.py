@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
+from feedline.core.columns import Sample
 from feedline.core.errors import DataError, RowError, UsageError
 from feedline.core.lazy import lazy
 from feedline.core.ragged import Array
 from feedline.core.random import derive, digest
-from feedline.core.schema import Schema, field_of, widest
+from feedline.core.schema import Schema, conform, field_of, widest
 from feedline.core.source import PROBED_RECORDS, Draw, Picks, Stream
 from feedline.engine.chunk import Canvas, Chunk
 from feedline.engine.plan import Plan, Runner
@@ -65,6 +68,15 @@ class Pipeline:
             return blamed
         error.add_note(f"Raised while loading {record}")
         return error
+
+    def as_record(self, sample: Mapping[str, Any]) -> Sample:
+        """The user's fill sample in the source's own types, so that maps treat it as they do the records."""
+        fields = {name: field for name, field in (self.source.schema or {}).items() if field.is_numeric}
+        try:
+            typed = {name: conform(name, [sample[name]], fields[name]) for name in sample if name in fields}
+        except RowError:
+            raise UsageError(f"the fill sample does not fit the source's schema, {self.source.schema}") from None
+        return dict(sample) | {name: next(iter(column)) for name, column in typed.items()}
 
     def substitute(self, pick: Picks, attempt: int) -> Picks:
         """Another record for a bad one's place: the same one for any ranks and workers."""

@@ -18,7 +18,7 @@ from feedline.engine.pace import Pace
 from feedline.order.cursor import Deal
 
 #: How long stopping waits for work in hand. A thread that is stuck in user code is left to end by itself.
-STOP_SECONDS = 0.3
+STOP_SECONDS = 0.25
 
 Deals: TypeAlias = Callable[[Callable[[], int]], Iterator[Deal]]
 
@@ -89,6 +89,7 @@ class _Crew:
 
     def stop(self) -> None:
         self._stopping = True
+        _running.discard(self)
         self._room.put(None)
         for _ in self._threads:
             self._pieces.put(None)

@@ -77,7 +77,8 @@ class Target:
         if not self.entries:
             return [self.path]
         names = [os.fspath(entry) for entry in self.entries if isinstance(entry, str | os.PathLike)]
-        return [Path(name).absolute() for name in names if _may_hold_records(name)]
+        paths = [Path(name).absolute() for name in names if _may_hold_records(name)]
+        return [file for path in paths for file in (_files_in(path, 0) if path.is_dir() else [path])]
 
     def head(self, path: Path) -> bytes:
         if path not in self._heads:

@@ -1,11 +1,15 @@
 """Writes a `.rec` file and its `.idx`, from one column of bytes and at most one of labels."""
 
+import io
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
+
+from PIL import Image
 
 from feedline.core.columns import Sample
 from feedline.core.errors import UsageError, quoted
-from feedline.core.schema import BYTES, Schema
+from feedline.core.schema import BYTES, Field, Schema
 from feedline.formats.mxnet import FIRST, HEADER, LAST, LENGTH_BITS, MAGIC, MIDDLE, PART, WHOLE
 from feedline.formats.writers import RecordWriter, exactly
 
@@ -25,15 +29,27 @@ def framed(payload: bytes) -> bytes:
     return b"".join(PART.pack(MAGIC, kind << LENGTH_BITS | len(p)) + p + bytes(-len(p) % 4) for kind, p in pairs)
 
 
+def _is_image(field: Field) -> bool:
+    return field.dtype == "uint8" and len(field.shape) == 3 and field.shape[-1] in (1, 3, 4)
+
+
+def _body(value: Any) -> bytes:
+    """MXNet's readers expect an encoded image, and PNG loses nothing."""
+    if isinstance(value, bytes):
+        return value
+    Image.fromarray(value[..., 0] if value.shape[-1] == 1 else value).save(buffer := io.BytesIO(), "PNG")
+    return buffer.getvalue()
+
+
 class Writer(RecordWriter):
     suffix = ".rec"
 
     def __init__(self, paths: Sequence[Path], number: int, schema: Schema) -> None:
-        self._bodies = [name for name, field in schema.items() if field == BYTES]
+        self._bodies = [name for name, field in schema.items() if field == BYTES or _is_image(field)]
         self._labels = [name for name, field in schema.items() if field.is_numeric and len(field.shape) < 2]
         if len(self._bodies) != 1 or len(self._labels) > 1 or len(schema) > 1 + len(self._labels):
             raise UsageError(
-                f"an MXNet record holds one column of bytes and one of labels, not {quoted(schema)}: select those"
+                f"an MXNet record holds one column of bytes or of uint8 images and one of labels, not {quoted(schema)}: select those"
             )
         super().__init__(paths, number, schema)
         self._size, self._idx = 0, self.path.with_suffix(".idx")
@@ -42,7 +58,7 @@ class Writer(RecordWriter):
     def encode(self, samples: Sequence[Sample]) -> Iterator[bytes]:
         with self._idx.open("a") as idx:
             for key, sample in enumerate(samples, self.rows):
-                record = framed(self._header(key, sample) + sample[self._bodies[0]])
+                record = framed(self._header(key, sample) + _body(sample[self._bodies[0]]))
                 idx.write(f"{key}\t{self._size}\n")
                 self._size += len(record)
                 yield record
