@@ -63,6 +63,11 @@ def test_a_generator_may_reuse_its_buffer():
     assert np.array(values_of(fl.from_generator(generate).batch(8)))[:, 0].tolist() == list(range(40))
 
 
+def test_a_rank_with_no_last_sample_reads_its_stream_once():
+    once = iter(range(41))
+    assert values_of(fl.from_generator(lambda: once, columns="id").shard(1, 2)) == list(range(1, 41, 2))
+
+
 def test_looking_at_a_streams_schema_loses_nothing():
     once = iter(range(40))
     stream = fl.from_generator(lambda: once, columns="id")

@@ -12,7 +12,7 @@ import zlib
 import numpy as np
 import pytest
 import writers
-from helpers import number_stream, numbers, printed_by, values_of
+from helpers import number_stream, numbers, picture, pillow_rgb, printed_by, values_of
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -205,6 +205,11 @@ def test_an_mxnet_payload_may_hold_the_magic_number(tmp_path_factory, payload):
     assert list(fl.open(path, raw=True)) == [{"data": payload}] * 2
 
 
+def test_decoded_images_go_to_mxnet_as_png(tmp_path):
+    written = fl.convert({"image": [picture(5, 7)], "label": [3]}, tmp_path, format="mxnet")
+    assert np.array_equal(pillow_rgb(written[0]["image"]), picture(5, 7))
+
+
 def test_the_idx_shows_an_mxnet_file_cut_between_records(tmp_path):
     fl.convert({"image": [b"abcd"] * 3, "label": [1, 2, 3]}, tmp_path, format="mxnet")
     os.truncate(tmp_path / "data-00000-of-00000.rec", 72)
@@ -278,7 +283,7 @@ def test_lmdb_of_either_version_and_form(tmp_path, lib_version, subdir):
     )
     assert (
         rows_of(fl.open(path))
-        == rows_of(fl.open(path))
+        == rows_of(fl.open([path]))
         == [{"image": image, "label": n} for n, image in enumerate(images)]
     )
 

@@ -86,5 +86,6 @@ def _openers(parts: Sequence[Recipe]) -> list[streams.Opener]:
 
 def _stream(parts: Sequence[Recipe], opener: streams.Opener, names: Names | None, length: int | None = None) -> Dataset:
     stream = streams.Derived(opener, names, length, digest(*(Pipeline(part).fingerprint for part in parts)))
-    stream.is_random, stream.reshuffles = any(p.is_random for p in parts), any(p.reshuffles for p in parts)
+    stream.is_random = any(p.is_random for p in parts)
+    stream.reshuffles = any(p.reshuffles for p in parts)
     return Dataset(Recipe(stream))

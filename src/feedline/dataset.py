@@ -139,7 +139,8 @@ class Dataset:
         The `on` columns go in, and the results replace them or are added as `into`. Without `on`, a function
         takes and returns a dict. One with an `rng` parameter is given its own `numpy.random.Generator`.
         """
-        recipe, steps = self.recipe, list(fn) if isinstance(fn, list | tuple) else [fn]
+        recipe = self.recipe
+        steps = list(fn) if isinstance(fn, list | tuple) else [fn]
         place = sum(stage.places for stage in recipe.stages + recipe.batch_stages)
         inputs, outputs = (None if names is None else as_names(names) for names in (on, into))
         return self._then(*map_stages(steps, inputs, outputs, place, batched=recipe.order.batch is not None))
@@ -212,7 +213,8 @@ class Dataset:
         """
         check_choice("mode", mode, SHARD_MODES)
         if rank is not None or world is not None:
-            rank, world = check_count("rank", rank, least=0), check_count("world", world)
+            rank = check_count("rank", rank, least=0)
+            world = check_count("world", world)
             if rank >= world:
                 raise UsageError(f"rank must be below world, but they are {rank} and {world}")
         shard = Shard(rank, world, mode, _optional("size", size))

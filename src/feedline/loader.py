@@ -65,8 +65,10 @@ class Loader:
         self.workers = default_workers() if workers is None else check_count("workers", workers, least=0)
         self.seed = check_count("seed", seed, least=0)
         self._max_errors = check_count("max_errors", max_errors, least=0)
-        self._replaces, self._uses_processes = on_error == "replace", processes and self.workers > 0
-        self._pipeline, self._convert = Pipeline(recipe), converter(output, device)
+        self._replaces = on_error == "replace"
+        self._uses_processes = processes and self.workers > 0
+        self._pipeline = Pipeline(recipe)
+        self._convert = converter(output, device)
         self._pace, self._stats = Pace(self.workers), Stats(self.workers)
         self._known_schedule: Schedule | None = None
         self._pool: ProcessPool | None = None
@@ -169,7 +171,8 @@ class Loader:
 
     def _maker(self) -> BatchMaker:
         if self._uses_processes and not (self._pool and self._pool.is_usable):
-            self._pool, self._known_maker = ProcessPool(self._pipeline.plan, self.workers), None
+            self._pool = ProcessPool(self._pipeline.plan, self.workers)
+            self._known_maker = None
         if self._known_maker is None:
             self._known_maker = BatchMaker(self._pipeline, self._pool, self._replaces)
         return self._known_maker
@@ -192,7 +195,9 @@ class Loader:
                     return
 
     def _deliver(self, progress: _Progress) -> Iterator[Batch]:
-        stats, closings, asked = self._stats, self._closings, time.perf_counter()
+        stats = self._stats
+        closings = self._closings
+        asked = time.perf_counter()
         self._iterators.add(made := self._outcomes(progress))
         try:
             for outcome in made:
@@ -202,7 +207,8 @@ class Loader:
                 for number in range(len(steps)):
                     if outcome.replaced:
                         self._count_errors(progress, outcome.replaced.get(number, []))
-                    progress.cursor_after, progress.steps = outcome.deal.cursor_after, number + 1
+                    progress.cursor_after = outcome.deal.cursor_after
+                    progress.steps = number + 1
                     stats.steps += 1
                     stats.samples += rows[number + 1] - rows[number]
                     given = time.perf_counter()

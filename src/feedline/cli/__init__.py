@@ -44,7 +44,8 @@ def convert(
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the dataset in OUTPUT.")] = False,
 ) -> None:
     """Convert a dataset to checksummed Arrow shards with a crop index for its JPEGs, or to another format."""
-    started, dataset = time.perf_counter(), _open(source, source_format, split, root)[1]
+    started = time.perf_counter()
+    dataset = _open(source, source_format, split, root)[1]
     if columns:
         names = {entry.rpartition("=")[2]: entry.partition("=")[0] for entry in map(str.strip, columns.split(","))}
         dataset = dataset.select(list(names)).rename(names)

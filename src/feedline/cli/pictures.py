@@ -31,7 +31,8 @@ def _draw_shape(name: str, size: tuple[int, int], rng: np.random.Generator) -> I
     hue, (width, height) = rng.random(), size
     patches = [[_colour(hue + rng.normal(0, 0.06), rng.uniform(0.2, 0.5)) for _ in range(4)] for _ in range(4)]
     image = Image.fromarray(np.array(patches, np.uint8)).resize(size, Image.Resampling.BICUBIC)
-    pen, centre = ImageDraw.Draw(image), (width * rng.uniform(0.4, 0.6), height * rng.uniform(0.4, 0.6))
+    pen = ImageDraw.Draw(image)
+    centre = (width * rng.uniform(0.4, 0.6), height * rng.uniform(0.4, 0.6))
     radius, turn = min(size) * rng.uniform(0.3, 0.42), rng.uniform(0, 360)
     pen.regular_polygon((*centre, radius), SIDES[name], turn, _colour(hue + 0.5, 0.8), "white", width=5)
     pen.text(centre, name, "black", ImageFont.load_default(32), anchor="mm")
@@ -51,7 +52,9 @@ class Picture(NamedTuple):
 
 def contact_sheet(pictures: Sequence[Picture]) -> Image.Image:
     """The pictures in a grid, each scaled to fit its cell, above its caption."""
-    across, down, columns = CELL + GAP, CELL + CAPTION + GAP, min(max(len(pictures), 1), SHEET_COLUMNS)
+    across = CELL + GAP
+    down = CELL + CAPTION + GAP
+    columns = min(max(len(pictures), 1), SHEET_COLUMNS)
     sheet = Image.new("RGB", (GAP + columns * across, GAP + -(-len(pictures) // columns) * down), "white")
     for number, picture in enumerate(pictures):
         row, column = divmod(number, columns)
@@ -60,7 +63,8 @@ def contact_sheet(pictures: Sequence[Picture]) -> Image.Image:
 
 
 def _cell(picture: Picture) -> Image.Image:
-    cell, scale = Image.new("RGB", (CELL, CELL + CAPTION), "white"), CELL / max(picture.image.size)
+    cell = Image.new("RGB", (CELL, CELL + CAPTION), "white")
+    scale = CELL / max(picture.image.size)
     width, height = (max(round(side * scale), 1) for side in picture.image.size)
     cell.paste(picture.image.resize((width, height)))
     pen, font = ImageDraw.Draw(cell), ImageFont.load_default(14)

@@ -47,7 +47,8 @@ class Conversion:
         if not self.overwrite:
             staging.check_free(self.folder)  # before any work is done
         pipeline = Pipeline(self.dataset.recipe)
-        self._length, self._schema = schedule_for(pipeline, self.seed).steps(0), pipeline.sample_schema()
+        self._length = schedule_for(pipeline, self.seed).steps(0)
+        self._schema = pipeline.sample_schema()
         if not self._schema:
             raise UsageError("the dataset has no records, so its columns are unknown and there is nothing to convert")
         sizes = [size_in_bytes(chunk.rows) for chunk in pipeline.probe()]
@@ -84,7 +85,8 @@ class Conversion:
 
     @contextmanager
     def _rows(self, *stages: Stage) -> Iterator[Iterator[Rows]]:
-        recipe, step = self.dataset.recipe, Batch(min(max(STEP_BYTES // self._row_bytes, 2), MAX_STEP_ROWS))
+        recipe = self.dataset.recipe
+        step = Batch(min(max(STEP_BYTES // self._row_bytes, 2), MAX_STEP_ROWS))
         stages = (*recipe.stages, Conform(self._schema), *stages)
         steps = scan(
             replace(recipe, stages=stages, order=replace(recipe.order, batch=step)), self.workers, Draw(self.seed)

@@ -19,7 +19,8 @@ def copy_run(bases: Array, which: Array, starts: Array, offsets: Array, width: i
     Items have `width` bytes. Runs should come in order, and the caller checks that all are in bounds.
     """
     ahead = min(run + RUNS_AHEAD, len(starts) - 1)
-    address, size = bases[which[ahead]] + starts[ahead], (offsets[ahead + 1] - offsets[ahead]) * width
+    address = bases[which[ahead]] + starts[ahead]
+    size = (offsets[ahead + 1] - offsets[ahead]) * width
     for line in range(address & -CACHE_LINE, address + min(size, PREFETCH_BYTES), CACHE_LINE):
         prefetch(line)
     _copy(bases[which[run]] + starts[run], out, offsets[run] * width, (offsets[run + 1] - offsets[run]) * width)

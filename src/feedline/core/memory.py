@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike, NDArray
 #: Below this, malloc reuses memory by itself.
 POOLED_FROM_BYTES = 128 << 10
 MAX_SPARE_BYTES = 384 << 20
-IDLE_SECONDS = 1.0
+IDLE_SECONDS = 5.0
 SIZES_IN_A_DOUBLING = 4
 CACHE_LINE = 64
 

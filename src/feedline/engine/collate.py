@@ -88,9 +88,11 @@ def _padded(name: str, column: Column, cuts: Array, sizes: list[int], value: Any
         return [_padded_on_every_axis(column[a:b], value) for a, b in pairwise(cuts.tolist())], column.shapes
 
     # All the batches lie end to end in one array, so that padding them takes one kernel call.
-    values, item = np.ascontiguousarray(column.values), column.values.shape[1:]
+    values = np.ascontiguousarray(column.values)
+    item = column.values.shape[1:]
     lengths, widths, starts = padded_widths(column.offsets, cuts)
-    padding, flat = np.full((widths.max(), *item), value, values.dtype), memory.empty((starts[-1], *item), values.dtype)
+    padding = np.full((widths.max(), *item), value, values.dtype)
+    flat = memory.empty((starts[-1], *item), values.dtype)
     out = flat.reshape(-1).view(np.uint8)
     pad_rows(values.ctypes.data, column.offsets, values[:1].nbytes, cuts, widths, padding.ctypes.data, out)
     batches = zip(starts.tolist(), sizes, widths.tolist(), strict=False)

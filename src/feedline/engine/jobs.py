@@ -59,7 +59,9 @@ class BatchMaker:
         replaces: bool = False,
         form: Literal["public", "internal"] = "public",
     ) -> None:
-        self._pipeline, self._recipe, self._runner = pipeline, pipeline.recipe, runner or pipeline.plan
+        self._pipeline = pipeline
+        self._recipe = pipeline.recipe
+        self._runner = runner or pipeline.plan
         self._replaces, self._is_public = replaces, form == "public"
         self._forms = None
         names = self._recipe.sample_names
@@ -118,12 +120,9 @@ class BatchMaker:
         runs, at = [], 0
         for is_filler, group in groupby((picks.indices < 0).tolist()):
             run = picks[at : at + len(list(group))]
-            runs.append(
-                (
-                    start + at,
-                    replace(run, samples=[self._pipeline.as_record(batch.fill)] * len(run)) if is_filler else run,
-                )
-            )
+            if is_filler:
+                run = replace(run, samples=[self._pipeline.as_record(batch.fill)] * len(run))
+            runs.append((start + at, run))
             at += len(run)
         return runs
 

@@ -20,7 +20,8 @@ def cast_integers(values: Array, out: Array) -> bool:
 def padded_widths(offsets: Array, cuts: Array) -> tuple[Array, Array, Array]:
     """Each row's length, each batch's longest, and where the batches start if they are padded and laid end to end."""
     lengths = np.empty(len(offsets) - 1, np.int64)
-    widths, starts = np.zeros(len(cuts) - 1, np.int64), np.zeros(len(cuts), np.int64)
+    widths = np.zeros(len(cuts) - 1, np.int64)
+    starts = np.zeros(len(cuts), np.int64)
     for batch in range(len(widths)):
         for row in range(cuts[batch], cuts[batch + 1]):
             lengths[row] = offsets[row + 1] - offsets[row]
@@ -35,7 +36,8 @@ def pad_rows(values: int, offsets: Array, item: int, cuts: Array, widths: Array,
     at = 0
     for batch in range(len(widths)):
         for row in range(cuts[batch], cuts[batch + 1]):
-            size, padded = (offsets[row + 1] - offsets[row]) * item, widths[batch] * item
+            size = (offsets[row + 1] - offsets[row]) * item
+            padded = widths[batch] * item
             copy_from_address(values + offsets[row] * item, out, at, size)
             copy_from_address(padding, out, at + size, padded - size)
             at += padded

@@ -88,7 +88,8 @@ class OpStage(Stage):
     def fused(self, following: Stage) -> Stage | None:
         if not (isinstance(following, OpStage) and following.on == following.into == self.into):
             return None
-        op, is_random = self.op.fuse(following.op), self.is_random or following.is_random
+        op = self.op.fuse(following.op)
+        is_random = self.is_random or following.is_random
         places = self.op_places + following.op_places
         return None if op is None else replace(self, op=op, op_places=places, is_random=is_random)
 

@@ -29,11 +29,9 @@ class RecipeSource(Source):
     def __init__(self, recipe: Recipe) -> None:
         self._recipe, self._whole = recipe, Pipeline(recipe)
         self._pruned: dict[Names, Pipeline] = {}
-        self.classes, self.is_random, self.reshuffles = (
-            recipe.source.classes,
-            recipe.is_random,
-            recipe.reshuffles,
-        )
+        self.classes = recipe.source.classes
+        self.is_random = recipe.is_random
+        self.reshuffles = recipe.reshuffles
         self.repeats = recipe.source.repeats or recipe.order.repeats
         self.runs_python = recipe.source.runs_python or any(stage.runs_python for stage in recipe.stages)
 

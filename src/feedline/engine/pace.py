@@ -21,7 +21,9 @@ WARM_UP_JOBS = 4
 class Pace:
     def __init__(self, workers: int) -> None:
         self._workers, self._jobs_seen = workers, 0
-        self._steps, self._step_seconds, self._step_bytes = 1, math.inf, math.inf
+        self._steps = 1
+        self._step_seconds = math.inf
+        self._step_bytes = math.inf
 
     def observe(self, outcome: Outcome) -> None:
         if steps := len(outcome.steps):

@@ -25,7 +25,9 @@ from feedline.order.steps import Keep
 
 class Pipeline:
     def __init__(self, recipe: Recipe) -> None:
-        self.recipe, self.source, self.plan = recipe, recipe.source, Plan.of(recipe)
+        self.recipe = recipe
+        self.source = recipe.source
+        self.plan = Plan.of(recipe)
 
     @lazy
     def records(self) -> Records:
@@ -61,7 +63,8 @@ class Pipeline:
 
     def blame(self, failure: RowError, picks: Picks) -> Exception:
         """The error for the user: ours with the record in its message, or theirs with it in a note."""
-        error, record = failure.error, self.describe(picks[failure.row : failure.row + 1])
+        error = failure.error
+        record = self.describe(picks[failure.row : failure.row + 1])
         if type(error) in (DataError, UsageError):
             blamed = type(error)(f"{record}: {error}").with_traceback(error.__traceback__)
             blamed.__cause__ = error.__cause__

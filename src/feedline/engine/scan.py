@@ -40,13 +40,12 @@ def schedule_for(pipeline: Pipeline, seed: int) -> Schedule:
 
 def scan(recipe: Recipe, workers: int | None = None, draw: Draw | None = None) -> Generator[Columns, None, None]:
     """One epoch of a batched recipe, in the forms that columns have inside a pipeline."""
-    workers, draw = default_workers() if workers is None else workers, draw or Draw()
+    workers = default_workers() if workers is None else workers
+    draw = draw or Draw()
     pipeline = Pipeline(recipe)
     schedule = schedule_for(pipeline, key_of(draw.seed, *draw.branch) if draw.branch else draw.seed)
-    deals, maker = (
-        partial(schedule.deals, schedule.start_of(draw.epoch)),
-        BatchMaker(pipeline, form="internal"),
-    )
+    deals = partial(schedule.deals, schedule.start_of(draw.epoch))
+    maker = BatchMaker(pipeline, form="internal")
     with closing(outcomes(deals, maker, workers, Pace(workers))) as made:
         for outcome in made:
             yield from outcome.steps

@@ -54,7 +54,8 @@ def _choose(whole: Target, format: str | None) -> tuple[str, Target]:
         check_choice("format", format, FORMATS)
     if whole.is_folder and (whole.path / STAGING).is_dir() and not (whole.path / MANIFEST).exists():
         raise DataError(f"a conversion to {whole} is still running, or did not finish")
-    candidates, part = FORMATS if format is None else (format,), whole.in_split_folder()
+    candidates = FORMATS if format is None else (format,)
+    part = whole.in_split_folder()
     others = [name for name in candidates if name not in WHOLE_FOLDERS]
     owners = [name for name in candidates if name in WHOLE_FOLDERS]
     # Last come the record files in subfolders, which would take long to list under a folder of images.

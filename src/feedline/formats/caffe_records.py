@@ -109,7 +109,8 @@ class Datums(_Images):
         message = parse(MESSAGES["AnnotatedDatum"], payload)
         objects = [(group.label, annotation.box) for group in message.group for annotation in group.annotation]
         boxes = np.array([(box.xmin, box.ymin, box.xmax, box.ymax) for _, box in objects])
-        labels, difficult = np.array([label for label, _ in objects]), np.array([box.difficult for _, box in objects])
+        labels = np.array([label for label, _ in objects])
+        difficult = np.array([box.difficult for _, box in objects])
         return detection.from_unit_boxes(self._image(message.datum), boxes, labels, difficult=difficult)
 
     def _image(self, datum: Any) -> Any:
@@ -147,7 +148,8 @@ class Tensors(_Images):
             name, value = tensor.name.decode(errors="replace"), _tensor(tensor)
             if number == 0:
                 is_raw = tensor.data_type == BYTE and value.ndim in (2, 3)
-                name, value = "image", self._checked(self._in_rgb(np.atleast_3d(value)) if is_raw else value)
+                name = "image"
+                value = self._checked(self._in_rgb(np.atleast_3d(value)) if is_raw else value)
             elif number == 1:
                 is_single = isinstance(value, np.ndarray) and value.size == 1 and self._has_single_labels
                 name, value = "label", value.reshape(())[()] if is_single else value

@@ -72,7 +72,8 @@ def open(target: Target) -> Source:
     batches = [_batch(place, files, name, count) for name in BATCHES[count][target.required_split(("train", "test"))]]
     source = Arrays({name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]})
     names = {column: _class_names(place, files, *where[1:]) for column, where in LABELS[count].items()}
-    source.classes, source.metadata = names["label"], {"coarse_classes": names["coarse_label"]} if count == 100 else {}
+    source.classes = names["label"]
+    source.metadata = {"coarse_classes": names["coarse_label"]} if count == 100 else {}
     return source
 
 
@@ -92,17 +93,17 @@ def _read_member(archive: Path, start: int, size: int) -> bytes:
 def _batch(place: Path, files: Files, name: str, count: int) -> dict[str, Array]:
     columns = LABELS[count]
     if f"{name}.bin" in files:
-        content, width = np.frombuffer(files[f"{name}.bin"](), np.uint8), len(columns) + PIXELS
+        content = np.frombuffer(files[f"{name}.bin"](), np.uint8)
+        width = len(columns) + PIXELS
         if len(content) % width:
             raise DataError(f"{place / name}.bin, offset {len(content) // width * width}: the file is truncated")
         rows = content.reshape(-1, width)
-        pixels, labels = rows[:, len(columns) :], dict(zip(columns, rows[:, : len(columns)].T, strict=True))
+        pixels = rows[:, len(columns) :]
+        labels = dict(zip(columns, rows[:, : len(columns)].T, strict=True))
     elif name in files:
         batch = _unpickled(place / name, files[name](), [key for key, *_ in columns.values()] + ["data"])
-        pixels, labels = (
-            np.asarray(batch["data"]),
-            {column: np.asarray(batch[key]) for column, (key, *_) in columns.items()},
-        )
+        pixels = np.asarray(batch["data"])
+        labels = {column: np.asarray(batch[key]) for column, (key, *_) in columns.items()}
     else:
         raise DataError(f"{place / name} is missing")
     is_sound = pixels.dtype == np.uint8 and pixels.shape[1:] == (PIXELS,)

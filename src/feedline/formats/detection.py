@@ -32,7 +32,8 @@ def from_unit_boxes(image: Any, boxes: Array, labels: Array, **per_object: Array
     """The columns for an encoded or decoded image whose boxes are fractions of its size."""
     size = image.shape[:2] if isinstance(image, np.ndarray) else stored_size_and_orientation(image)[0]
     boxes = np.asarray(boxes, np.float32).reshape(-1, 4) * np.array(size[::-1] * 2, np.float32)
-    kept, per_object = has_area(boxes), {"labels": labels, "iscrowd": np.zeros(len(boxes), bool)} | per_object
+    kept = has_area(boxes)
+    per_object = {"labels": labels, "iscrowd": np.zeros(len(boxes), bool)} | per_object
     image = image if isinstance(image, np.ndarray) else as_annotated(image, size)
     return {"image": image, "orig_size": size, "boxes": boxes[kept]} | {n: v[kept] for n, v in per_object.items()}
 

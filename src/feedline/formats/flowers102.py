@@ -10,7 +10,9 @@ from feedline.core.source import Source
 from feedline.formats.image_files import ImageFiles
 from feedline.formats.target import Target
 
-LABELS, SPLITS, ARCHIVE = "imagelabels.mat", "setid.mat", "102flowers.tgz"
+LABELS = "imagelabels.mat"
+SPLITS = "setid.mat"
+ARCHIVE = "102flowers.tgz"
 #: The official splits. Paddle trains on the test split, which is the largest.
 VARIABLES = {"train": "trnid", "valid": "valid", "test": "tstid"}
 
@@ -33,7 +35,8 @@ def open(target: Target) -> Source:
     labels = _variable(folder / LABELS, "labels")
     if numbers.max(initial=0) > len(labels):
         raise DataError(f"{folder / SPLITS} names image {numbers.max()}, which {LABELS} has no label for")
-    names, labels = [f"image_{number:05d}.jpg" for number in numbers], labels[numbers - 1] - 1
+    names = [f"image_{number:05d}.jpg" for number in numbers]
+    labels = labels[numbers - 1] - 1
     if (folder / "jpg").is_dir() or not (folder / ARCHIVE).is_file():
         source = ImageFiles(folder / "jpg", names)
         source.labels = labels

@@ -117,7 +117,8 @@ def _entries_in_text(file: Path, lines: Iterable[str], folder: Path) -> Iterator
     cells = _cells(first[1], separator)
     path_at = next((at for at, cell in enumerate(cells) if is_image_name(cell)), 0)
     headings = _cells(heading, separator)
-    label_at, width = _label_column(file, cells, path_at, headings), max(len(cells), len(headings))
+    label_at = _label_column(file, cells, path_at, headings)
+    width = max(len(cells), len(headings))
     for number, line in chain([first], filled):
         if line == heading:
             continue  # files that were joined repeat it

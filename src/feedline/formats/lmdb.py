@@ -74,7 +74,8 @@ class _Tree:
         """The start and size of each value, in the order of the keys."""
         if (header := _header_size(self._data)) is None:
             raise ValueError("it does not start as LMDB does")
-        self._header, self._page_size = header, META.unpack_from(self._data, header)[0]
+        self._header = header
+        self._page_size = META.unpack_from(self._data, header)[0]
         if _header_size(self._data[self._page_size :]) != header or not self._page_size:
             raise ValueError("its second meta page is missing")
         metas = [META.unpack_from(self._data, page * self._page_size + header) for page in (0, 1)]

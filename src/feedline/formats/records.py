@@ -28,7 +28,8 @@ def bytes_of(building: Building) -> Array:
 
 
 def spans_index(building: Building, starts: Any, sizes: Any, **facts: Any) -> Index:
-    starts, sizes = np.asarray(starts, np.int64), np.asarray(sizes, np.int64)
+    starts = np.asarray(starts, np.int64)
+    sizes = np.asarray(sizes, np.int64)
     if sizes.max(initial=0) > MAX_RECORD_BYTES:
         raise building.damage(starts[sizes.argmax()], f"a record is over the limit of {MAX_RECORD_BYTES:,} bytes")
     return Index({"starts": starts, "sizes": sizes.astype(np.uint32)}, facts)

@@ -129,16 +129,15 @@ class Tables(Source):
 
     def read(self, picks: Picks, columns: Sequence[str] | None) -> Columns:
         # Batch by batch, since `take` on a whole table first joins all its batches.
-        names, rising = list(self._schema if columns is None else columns), picks.indices.argsort()
+        names = list(self._schema if columns is None else columns)
+        rising = picks.indices.argsort()
         indices = picks.indices[rising]
         batches = self._batch_bounds.searchsorted(indices, "right") - 1
         files = self._first_batches.searchsorted(batches, "right") - 1
         back = rising.argsort()
         self._files.prepare(files[back], self._open)
-        rows, cuts = (
-            pa.array(indices - self._batch_bounds[batches]),
-            np.flatnonzero(np.diff(batches, prepend=-1, append=-1)),
-        )
+        rows = pa.array(indices - self._batch_bounds[batches])
+        cuts = np.flatnonzero(np.diff(batches, prepend=-1, append=-1))
         parts = []
         for start, stop in zip(cuts[:-1].tolist(), cuts[1:].tolist(), strict=True):
             batch = self._opened[files[start]][batches[start] - self._first_batches[files[start]]].select(names)

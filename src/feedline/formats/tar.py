@@ -1,4 +1,4 @@
-"""Walks a tar file's headers. The standard library's reader takes ten times as long for each."""
+"""Walks a tar file's headers. The standard library's reader is slow for each, and stops silently at a damaged one."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -13,7 +13,10 @@ _NAME, _SIZE, _CHECKSUM, _MAGIC, _PREFIX = (
     slice(start, stop) for start, stop in ((0, 100), (124, 136), (148, 156), (257, 263), (345, 500))
 )
 _KIND = 156
-_REGULAR, _LONG_NAME, _PAX, _GLOBAL_PAX = b"0\x007", ord("L"), ord("x"), ord("g")
+_REGULAR = b"0\x007"
+_LONG_NAME = ord("L")
+_PAX = ord("x")
+_GLOBAL_PAX = ord("g")
 _WITHOUT_DATA = b"123456"
 _BASE_256 = 0x80
 _EMPTY_BLOCK = bytes(BLOCK)

@@ -21,7 +21,10 @@ class RecordWriter(ABC):
     suffix = ""
 
     def __init__(self, paths: Sequence[Path], number: int, schema: Schema) -> None:
-        self.path, self.number, self.schema, self.rows = paths[number], number, schema, 0
+        self.path = paths[number]
+        self.number = number
+        self.schema = schema
+        self.rows = 0
         self.path.touch()
 
     @classmethod

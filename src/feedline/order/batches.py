@@ -40,7 +40,9 @@ class EvenCutter(Cutter):
     """Batches of one size, or lone samples if `batch` is None, from lanes with `remaining` records."""
 
     def __init__(self, remaining: Array, rank: int, batch: Batch | None, start: int = 0) -> None:
-        self._remaining, self._mine, self._start = remaining, int(remaining[rank]), start
+        self._remaining = remaining
+        self._mine = int(remaining[rank])
+        self._start = start
         self.usual_rows = self._size = batch.size if batch else 1
         self.fills = batch is not None and batch.last == "fill"
         self._spreads = batch is not None and batch.last == "partial"

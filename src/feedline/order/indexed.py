@@ -66,7 +66,8 @@ class IndexedSchedule(Schedule):
             picks = Picks(*self._look_up(lap, positions, np.repeat(passes, np.diff(cuts)), valid), self.draw(cursor))
             while len(cuts) > 1:
                 own = cuts[: steps_at_once() + 1]
-                rows, after = slice(own[0], own[-1]), partial(self._cursor_after, cursor, lap, first)
+                rows = slice(own[0], own[-1])
+                after = partial(self._cursor_after, cursor, lap, first)
                 marks = None if valid is None else valid[rows]
                 yield Deal(picks[rows], own - own[0], marks, after, lap.steps.length - first)
                 cuts, first = cuts[len(own) - 1 :], first + len(own) - 1
@@ -102,7 +103,8 @@ class IndexedSchedule(Schedule):
         return latest[1]
 
     def _plan(self, cursor: Cursor) -> _Lap:
-        arranger, batch = Arranger(self.draw(cursor), self.records), self.order.batch
+        arranger = Arranger(self.draw(cursor), self.records)
+        batch = self.order.batch
         counts_steps, wraps_itself, layout = bool(self.batch_moves), False, ""
         exact_layout = f"{self.world} rank(s) and {batch}"
         if isinstance(batch, BatchByLength):

@@ -39,7 +39,8 @@ def share_out(order: Order, arranger: Arranger, rank: int, world: int, cursor: C
         return lanes
     whole = sharing.whole
     if not sharing.is_strided:
-        ranks, total = _longer_first(lanes.lengths).tolist(), min(sum(lanes.lengths.tolist()), ENDLESS)
+        ranks = _longer_first(lanes.lengths).tolist()
+        total = min(sum(lanes.lengths.tolist()), ENDLESS)
         whole = Interleaved(cache(lambda turn: sharing.lane(ranks[turn])), sharing.world, total)
     return Lanes(Window(whole, rank, None, world), _strided_lengths(whole.length, world), is_strided=True)
 

@@ -62,7 +62,9 @@ class Window(Run):
 
 class Lookup(Run):
     def __init__(self, inner: Run, positions: Array) -> None:
-        self._inner, self._positions, self.length = inner, positions, len(positions)
+        self._inner = inner
+        self._positions = positions
+        self.length = len(positions)
 
     def at(self, positions: Array, passes: Array) -> tuple[Array, Array]:
         return self._inner.at(self._positions[positions], passes)
@@ -82,7 +84,10 @@ class Keyed(Run):
     """A run in a random order, which is new for each pass if `reshuffle`."""
 
     def __init__(self, inner: Run, key: int, reshuffle: bool) -> None:
-        self._inner, self._key, self._reshuffle, self.length = inner, key, reshuffle, inner.length
+        self._inner = inner
+        self._key = key
+        self._reshuffle = reshuffle
+        self.length = inner.length
 
     def _keys(self, passes: Array) -> Array:
         """One key, or one for each position if they differ."""
@@ -105,7 +110,8 @@ class ShuffledBlocks(Keyed):
         self._latest: tuple[int, Array, Array] | None = None
 
     def at(self, positions: Array, passes: Array) -> tuple[Array, Array]:
-        keys, moved = np.broadcast_to(self._keys(passes), positions.shape), np.empty_like(positions)
+        keys = np.broadcast_to(self._keys(passes), positions.shape)
+        moved = np.empty_like(positions)
         for key in np.unique(keys).tolist():
             starts, offsets = self._arrangement(key)
             chosen = keys == key

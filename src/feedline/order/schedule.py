@@ -37,7 +37,7 @@ class Schedule(ABC):
                 yield dealt
             if dealt is None and not cursor.position:
                 return  # there is no data, however often it is repeated
-            cursor = self.after_lap(cursor) if dealt is None else dealt.cursor_after(len(dealt))
+            cursor = self.after_lap(cursor)
 
     def start_of(self, epoch: int) -> Cursor:
         return Cursor(epoch, origin=epoch * (self.laps or 1) * self.records_in_a_window)
@@ -80,7 +80,8 @@ class Schedule(ABC):
 
     def _window_size(self, cursor: Cursor) -> int:
         """How many records a lap under `shard(size=...)` delivers over all ranks."""
-        records, batch = (self.size or 0) * (cursor.world or self.world), self.order.batch
+        records = (self.size or 0) * (cursor.world or self.world)
+        batch = self.order.batch
         if records and isinstance(batch, Batch) and batch.last == "drop":
             delivered = 0 if cursor.layout else cursor.position
             records -= (records - delivered) % (batch.size * self.world)

@@ -96,7 +96,9 @@ class StreamSchedule(Schedule):
         if fill == "wrap":
             return feed.first[(feed.position + offset) % total]
         own = offset - (offset - len(feed.items)) // self.world * self.world - self.world
-        return feed.items[own] if own >= 0 else feed.latest[own] if -own <= len(feed.latest) else feed.first[0]
+        if own >= 0:
+            return feed.items[own]
+        return feed.latest[own] if -own <= len(feed.latest) else feed.first[0]
 
     def _after(self, cursor: Cursor, position: int, cutter: EvenCutter, is_final: bool, steps: int) -> Cursor:
         if is_final and steps == cutter.steps:

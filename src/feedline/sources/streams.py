@@ -20,7 +20,10 @@ DRAWS_AT_ONCE = 1024
 
 class Derived(Stream):
     def __init__(self, opener: Opener, names: tuple[str, ...] | None, length: int | None, identity: str) -> None:
-        self._opener, self._names, self._length, self._identity = opener, names, length, identity
+        self._opener = opener
+        self._names = names
+        self._length = length
+        self._identity = identity
 
     @property
     def length(self) -> int | None:
@@ -63,7 +66,8 @@ def zipped(parts: Sequence[Opener], endless: Sequence[bool], draw: Draw) -> Iter
 def mixed(parts: Sequence[Opener], weights: Sequence[float], draw: Draw) -> Iterator[Sample]:
     """A part that ends starts again, until every part has ended once."""
     thresholds = np.cumsum(weights)[:-1] / sum(weights)
-    passes, laps = [part(draw.child(number)) for number, part in enumerate(parts)], [0] * len(parts)
+    passes = [part(draw.child(number)) for number, part in enumerate(parts)]
+    laps = [0] * len(parts)
     for start in count(0, DRAWS_AT_ONCE):
         keys = derive(draw.key("mix"), np.arange(start, start + DRAWS_AT_ONCE))
         for number in thresholds.searchsorted(uniform(keys, 1)[0], side="right").tolist():

@@ -51,8 +51,10 @@ def _xxh64(data: Array, at: int, stop: int) -> Any:
     if size >= STRIPE:
         a, b, c, d = PRIME_1 + PRIME_2, PRIME_2, ZERO, ZERO - PRIME_1
         while at + STRIPE <= stop:
-            a, b = _round(a, load_word(data, at)), _round(b, load_word(data, at + 8))
-            c, d = _round(c, load_word(data, at + 16)), _round(d, load_word(data, at + 24))
+            a = _round(a, load_word(data, at))
+            b = _round(b, load_word(data, at + 8))
+            c = _round(c, load_word(data, at + 16))
+            d = _round(d, load_word(data, at + 24))
             at += STRIPE
         state = _rotate(a, 1) + _rotate(b, 7) + _rotate(c, 12) + _rotate(d, 18)
         for lane in (a, b, c, d):

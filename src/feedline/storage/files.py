@@ -36,17 +36,17 @@ def map_file(path: Path) -> Any:
 class FileSet:
     """Files of known sizes, by number. None is touched until it is needed."""
 
-    def __init__(self, paths: Sequence[Path], sizes: Sequence[int]) -> None:
+    def __init__(self, paths: Sequence[Path], sizes: Sequence[int], maps: bool = True) -> None:
         self.paths, self._sizes = paths, np.array(sizes, np.int64)
         self._mappings: dict[int, Any] = {}
         self._addresses = np.zeros(len(paths), np.int64)
         self._ready = np.zeros(len(paths), bool)
-        self._keeps_mappings = len(paths) <= MAX_MAPPED_FILES
+        self._keeps_mappings = maps and len(paths) <= MAX_MAPPED_FILES
         self._token = object()
         weakref.finalize(self, handles.release, self._token, len(paths))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return FileSet, (self.paths, self._sizes.tolist())
+        return FileSet, (self.paths, self._sizes.tolist(), self._keeps_mappings)
 
     def prepare(self, files: Array, on_first_use: Callable[[int], None] | None = None) -> None:
         """Call this before each `gather`: touching the mapping of one that has shrunk kills the process."""
@@ -95,7 +95,8 @@ class FileSet:
         Run i has `offsets[i + 1] - offsets[i]` items of `width` bytes, and must lie within a file that has
         been prepared.
         """
-        out, sound = memory.empty((int(offsets[-1]) * width,), np.uint8), len(files)
+        out = memory.empty((int(offsets[-1]) * width,), np.uint8)
+        sound = len(files)
         if not self._keeps_mappings or len(out) > READ_FROM_BYTES * len(files):
             self._read_in_groups(files, starts, offsets * width, out)
             if expected is not None and (damaged := hash_rows(out, offsets, width) != expected).any():
@@ -110,7 +111,8 @@ class FileSet:
 
     def _read_in_groups(self, files: Array, starts: Array, targets: Array, out: Array) -> None:
         # Each file of a group is open until the group has been read.
-        group, sizes = max(len(files), 1) if len(self.paths) <= handles.capacity() else 1, np.diff(targets)
+        group = max(len(files), 1) if len(self.paths) <= handles.capacity() else 1
+        sizes = np.diff(targets)
         for first in range(0, len(files), group):
             rows = slice(first, first + group)
             done = self._read(files[rows], starts[rows], sizes[rows], out[targets[first] :])

@@ -25,10 +25,8 @@ def execute(program: Program, images: Images, allocate: Allocate) -> Array | Rag
 
     if images.stack is not None and isinstance(out, np.ndarray) and not earlier:
         regions = np.zeros((len(out), 4), np.int64)
-        regions[:, OFFSET], regions[:, WIDTH] = (
-            np.arange(len(out)) * images.stack[0].size,
-            images.stack.shape[2],
-        )
+        regions[:, OFFSET] = np.arange(len(out)) * images.stack[0].size
+        regions[:, WIDTH] = images.stack.shape[2]
         last.render(images.stack, regions, slice(None), out)
         return out
 
@@ -60,11 +58,14 @@ class _Renderer:
     """One pass, with its arguments for the kernel, which itself knows only uint8 and float32."""
 
     def __init__(self, step: Pass, source_dtype: np.dtype[Any], channels: int, planar: bool) -> None:
-        self.sizes, self.channels, self.planar = step.geometry.sizes, channels, planar
+        self.sizes = step.geometry.sizes
+        self.channels = channels
+        self.planar = planar
         if self.sizes.prod(axis=1).max() > MAX_PIXELS:
             each_row(len(self.sizes), lambda row: check_size(*self.sizes[row].tolist()))
         self.dtype = np.dtype(np.float32) if step.is_scaled else source_dtype
-        self._windows, self._filter = step.geometry.finish(), int(step.geometry.filter)
+        self._windows = step.geometry.finish()
+        self._filter = int(step.geometry.filter)
         self._only_copies = not (step.geometry.moves_pixels or step.is_scaled or planar)
         self._only_moves = not step.is_scaled and step.geometry.filter in (Filter.NONE, Filter.NEAREST)
         self._resizes_floats = step.resizes_floats

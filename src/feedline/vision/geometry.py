@@ -41,7 +41,9 @@ class Geometry:
 
     def crop(self, offsets: Array, sizes: Sizes) -> None:
         self.moves_pixels, window = True, self._window
-        start, low, high = window[..., START], window[..., LOW], window[..., HIGH]
+        start = window[..., START]
+        low = window[..., LOW]
+        high = window[..., HIGH]
         start += np.where(window[..., FLIPPED], window[..., LENGTH] - offsets - sizes, offsets)
         window[..., LENGTH] = sizes
         np.maximum(low, start, out=low)

@@ -56,8 +56,10 @@ class RandomResizedCrop(ImageOp):
         interpolation: Any = "bilinear",
         antialias: bool = True,
     ) -> None:
-        self.size, self.filter = _height_and_width(size), _filter(interpolation, antialias)
-        self.scale, self.ratio = _interval("scale", scale), _interval("ratio", ratio)
+        self.size = _height_and_width(size)
+        self.filter = _filter(interpolation, antialias)
+        self.scale = _interval("scale", scale)
+        self.ratio = _interval("ratio", ratio)
         if self.ratio[0] == 0:
             raise UsageError(f"ratio must be above 0, not {ratio!r}")
 
@@ -105,10 +107,12 @@ class Resize(ImageOp):
         program.resize(self._fit(program.sizes) if self.keeps_aspect else np.array(self.size), self.filter)
 
     def _fit(self, sizes: Array) -> Array:
-        short, long = sizes.min(axis=1, keepdims=True), sizes.max(axis=1, keepdims=True)
+        short = sizes.min(axis=1, keepdims=True)
+        long = sizes.max(axis=1, keepdims=True)
         new_short, new_long = short, long
         if self.size:
-            new_short, new_long = np.full_like(short, self.size[0]), self.size[0] * long // short
+            new_short = np.full_like(short, self.size[0])
+            new_long = self.size[0] * long // short
         if self.max_size:
             capped = (new_long > self.max_size) | (self.size is None)
             new_short = np.where(capped, np.maximum(self.max_size * new_short // new_long, 1), new_short)

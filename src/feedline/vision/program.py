@@ -64,7 +64,8 @@ class Program:
         if len(scale) not in (1, self.channels):
             raise UsageError(f"the statistics are for {len(scale)} channels, but the image has {self.channels}")
         current = self.passes[-1]
-        current.scale, current.shift = current.scale * scale, current.shift * scale + shift
+        current.scale = current.scale * scale
+        current.shift = current.shift * scale + shift
         current.is_scaled, self.is_uint8 = True, False
         if self.white is not None:
             self.white *= float(np.abs(scale).max())

@@ -50,18 +50,25 @@ def render(
     `pixels` is flat (H, W, C) data, where each region must cover its image's source box. If it `rounds`, the
     resize gives 8-bit levels. `scale` and `shift` come after that, and have an item for each channel.
     """
-    channels, written, square = len(scale), 0, _aligned_floats(LANES * LANES)
+    channels = len(scale)
+    written = 0
+    square = _aligned_floats(LANES * LANES)
     for image in range(len(windows)):
-        down, across, region = windows[image, VERTICAL], windows[image, HORIZONTAL], regions[image]
+        down = windows[image, VERTICAL]
+        across = windows[image, HORIZONTAL]
+        region = regions[image]
         height, width = down[RESIZED, LENGTH], across[RESIZED, LENGTH]
-        (top, bottom), (left, right) = source_range(down, resampling), source_range(across, resampling)
-        row_starts, first_columns = np.empty(height, np.int64), np.empty(width, np.int64)
+        top, bottom = source_range(down, resampling)
+        left, right = source_range(across, resampling)
+        row_starts = np.empty(height, np.int64)
+        first_columns = np.empty(width, np.int64)
         row_weights = np.empty((height, tap_count(down, resampling, top, bottom)), np.float32)
         column_weights = np.empty((width, tap_count(across, resampling, left, right)), np.float32)
         fill_taps(down, resampling, top, bottom, row_starts, row_weights)
         fill_taps(across, resampling, left, right, first_columns, column_weights)
 
-        stride, source_size = region[WIDTH] * channels, (right - left) * channels
+        stride = region[WIDTH] * channels
+        source_size = (right - left) * channels
         corner = region[OFFSET] + (top - region[TOP]) * stride + (left - region[LEFT]) * channels
         for y in range(height):
             row_starts[y] = corner + row_starts[y] * stride
@@ -69,7 +76,8 @@ def render(
         for x in range(width):
             for channel in range(channels):
                 item = items[channel * width + x if planar else x * channels + channel]
-                item.first, item.weights = (first_columns[x] * channels + channel) * LANES, x
+                item.first = (first_columns[x] * channels + channel) * LANES
+                item.weights = x
                 item.scale, item.shift = scale[channel], shift[channel]
 
         planes, row_size = (channels, width) if planar else (1, width * channels)

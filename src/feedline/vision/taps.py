@@ -94,7 +94,8 @@ def fill_taps(axis: Array, resampling: int, low: int, high: int, firsts: Array, 
             continue
         total = 0.0
         for offset in range(start, stop):
-            weight, pixel = _weight((offset - centre + 0.5) * narrowing, resampling), _locate(source, offset)
+            weight = _weight((offset - centre + 0.5) * narrowing, resampling)
+            pixel = _locate(source, offset)
             total += weight
             if max(first, source[LOW]) <= pixel < min(first + taps, source[HIGH]):
                 weights[output, pixel - first] = weight

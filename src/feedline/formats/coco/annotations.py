@@ -108,7 +108,8 @@ def _places(parts: Sequence[msgspec.Raw], text: bytes) -> Array:
     """The start and size in `text` of each part, which is a view of it."""
     from pyarrow import py_buffer
 
-    base, spans = py_buffer(text).address, np.zeros((len(parts), 2), np.int64)
+    base = py_buffer(text).address
+    spans = np.zeros((len(parts), 2), np.int64)
     spans[:, 1] = [0 if len(part) < 5 and bytes(part) in _NO_SEGMENTATION else len(part) for part in parts]
     spans[:, 0] = [py_buffer(part).address - base for part in parts]
     spans[spans[:, 1] == 0] = 0

@@ -54,7 +54,8 @@ def _decompressed(text: str) -> list[int]:
     runs: list[int] = []
     value = shift = 0
     for code in (byte - FIRST_CHARACTER for byte in text.encode()):
-        value, shift = value | (code & (MORE - 1)) << shift, min(shift + BITS, MAX_SHIFT)
+        value = value | (code & (MORE - 1)) << shift
+        shift = min(shift + BITS, MAX_SHIFT)
         if not code & MORE:
             # From the fourth on, each is given as its difference from the run two before.
             runs.append(value - (1 << shift if code & SIGN else 0) + (runs[-2] if len(runs) > 2 else 0))

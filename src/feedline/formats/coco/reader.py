@@ -24,9 +24,13 @@ NAMES_TRIED = 8
 
 class Coco(Source):
     def __init__(self, path: Path, index: Index, root: Path | None) -> None:
-        self._path, self._index, self._arrays, self._given_root = path, index, index.arrays, root
+        self._path = path
+        self._index = index
+        self._arrays = index.arrays
+        self._given_root = root
         self._names = Ragged(index.arrays["names"], index.arrays["name_offsets"])
-        self.classes, self.metadata = index.facts["classes"], {"category_ids": index.facts["category_ids"]}
+        self.classes = index.facts["classes"]
+        self.metadata = {"category_ids": index.facts["category_ids"]}
 
     @property
     def length(self) -> int:

@@ -30,7 +30,8 @@ class Rows(RecordFiles):
         for path, index in zip(paths, indexes, strict=True):
             if any(index.facts[name] != facts[name] for name in ("fields", "blobs", "version")):
                 raise DataError(f"{path} has another schema or version than {paths[0]}: open them apart")
-        self._blobs, self._packs_integers = facts["blobs"], facts["version"] != "2.0"
+        self._blobs = facts["blobs"]
+        self._packs_integers = facts["version"] != "2.0"
         try:
             self._shapes = {name: tuple(spec.get("shape", ())) for name, spec in facts["fields"].items()}
             self._schema = {
@@ -46,7 +47,8 @@ class Rows(RecordFiles):
         return self._schema
 
     def read(self, picks: Picks, columns: Sequence[str] | None) -> Columns:
-        wanted, rows = list(self._schema if columns is None else columns), dict[str, Column]()
+        wanted = list(self._schema if columns is None else columns)
+        rows = dict[str, Column]()
         if scalars := [name for name in wanted if name not in self._blobs]:
             maps = list(Blobs(self.payloads(picks.indices, "raw_")))
             rows |= packed_columns(each_row(len(maps), lambda row: _scalars(maps[row])), scalars, self._schema)
@@ -96,7 +98,8 @@ def _shaped(name: str, values: Array, counts: Array, shape: tuple[int, ...]) -> 
         return values.reshape(len(counts), *shape)
     axis, lengths = shape.index(VARIES), counts // known
     _refuse(lengths * known != counts, name)
-    flat, offsets = values.reshape(-1, *shape[axis + 1 :]), offsets_of(lengths * math.prod(shape[:axis]))
+    flat = values.reshape(-1, *shape[axis + 1 :])
+    offsets = offsets_of(lengths * math.prod(shape[:axis]))
     return Ragged(flat, offsets, np.column_stack([np.tile(shape[:axis], (len(counts), 1)), lengths]) if axis else None)
 
 

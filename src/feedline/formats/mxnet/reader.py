@@ -60,7 +60,11 @@ def _describes_objects(labels: tuple[float, ...]) -> bool:
 def index_records(building: Building, raw: bool) -> Index:
     data, at = bytes_of(building).data, 0
     bounds, counts, imageless = [0], set(), []
-    headerless, are_whole, all_detections, any_object, is_faces = 0, True, True, False, False
+    headerless = 0
+    are_whole = True
+    all_detections = True
+    any_object = False
+    is_faces = False
     while at < len(data):
         try:
             payload, at = payload_at(data, at)
@@ -86,7 +90,8 @@ def index_records(building: Building, raw: bool) -> Index:
     if raw or 2 * headerless >= len(starts) > 0:  # fewer are damaged records, and raise when they are read
         return spans_index(building, starts, sizes, kind="raw", counts=[], are_whole=True)
     if is_faces:  # its header and identity records are not images
-        starts, sizes = np.delete(starts, imageless), np.delete(sizes, imageless)
+        starts = np.delete(starts, imageless)
+        sizes = np.delete(sizes, imageless)
     kind = "faces" if is_faces else "detection" if all_detections and any_object else "images"
     counts |= {2} if imageless and not is_faces else set()
     return spans_index(building, starts, sizes, kind=kind, counts=sorted(counts), are_whole=are_whole)
@@ -103,7 +108,8 @@ class Records(ParsedRecords):
     def __init__(self, paths: Sequence[Path], indexes: Sequence[Index]) -> None:
         super().__init__(paths, indexes)
         facts = [index.facts for index in indexes if len(index.arrays["starts"])]
-        kinds, counts = {fact["kind"] for fact in facts}, {count for fact in facts for count in fact["counts"]}
+        kinds = {fact["kind"] for fact in facts}
+        counts = {count for fact in facts for count in fact["counts"]}
         if len(kinds) > 1:
             raise DataError(f"{paths[0]} and the files with it hold {' and '.join(sorted(kinds))}: open them apart")
         self._kind = next(iter(kinds), "images")

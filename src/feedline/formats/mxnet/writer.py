@@ -49,7 +49,8 @@ class Writer(RecordWriter):
         self._labels = [name for name, field in schema.items() if field.is_numeric and len(field.shape) < 2]
         if len(self._bodies) != 1 or len(self._labels) > 1 or len(schema) > 1 + len(self._labels):
             raise UsageError(
-                f"an MXNet record holds one column of bytes or of uint8 images and one of labels, not {quoted(schema)}: select those"
+                "an MXNet record holds one column of bytes or of uint8 images, and one of labels, "
+                f"not {quoted(schema)}: select those"
             )
         super().__init__(paths, number, schema)
         self._size, self._idx = 0, self.path.with_suffix(".idx")

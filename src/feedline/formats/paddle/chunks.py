@@ -99,7 +99,8 @@ def _fluid_blocks(body: Any) -> Iterator[bytes]:
     at = len(FLUID_SNAPPY)
     while at < len(body):
         is_compressed, size, crc = FLUID_BLOCK.unpack_from(body, at)
-        block, at = body[at + FLUID_BLOCK.size : at + FLUID_BLOCK.size + size], at + FLUID_BLOCK.size + size
+        block = body[at + FLUID_BLOCK.size : at + FLUID_BLOCK.size + size]
+        at = at + FLUID_BLOCK.size + size
         if is_compressed and cramjam.snappy.decompress_raw_len(block) > FLUID_BLOCK_BYTES:
             raise ValueError("a Snappy block is too large")
         block = bytes(cramjam.snappy.decompress_raw(block) if is_compressed else block)

@@ -33,7 +33,9 @@ MAX_LOD_LEVELS = 32
 class Records(ParsedRecords):
     def __init__(self, paths: Sequence[Path], indexes: Sequence[Index], names: Sequence[str] | None, raw: bool) -> None:
         super().__init__(paths, indexes)
-        self._kind, self.column_names, self.fields = "bytes", ("data",), {"data": BYTES}
+        self._kind = "bytes"
+        self.column_names = ("data",)
+        self.fields = {"data": BYTES}
         if raw or not self.length:
             return
         try:
@@ -97,7 +99,8 @@ def _tensors(record: bytes) -> list[Any]:
             levels.append(np.frombuffer(record, np.int64, size // 8, at + 8).copy())
             at += 8 + size
         _, size = struct.unpack_from("<II", record, at)
-        descriptor, at = parse(DESCRIPTOR, record[at + 8 : at + 8 + size]), at + 8 + size
+        descriptor = parse(DESCRIPTOR, record[at + 8 : at + 8 + size])
+        at = at + 8 + size
         if min(descriptor.dims, default=0) < 0:
             raise ValueError("a tensor has a negative size")
         values = np.frombuffer(record, DTYPES[descriptor.type], math.prod(descriptor.dims), at)

@@ -19,12 +19,15 @@ class Places(NamedTuple):
 @kernel
 def locate(indices: Array, bounds: Array, first_blocks: Array, block_rows: int) -> Places:
     """Shard i starts at `bounds[i]` and `first_blocks[i]`."""
-    shards, blocks, rows = np.empty_like(indices), np.empty_like(indices), np.empty_like(indices)
+    shards = np.empty_like(indices)
+    blocks = np.empty_like(indices)
+    rows = np.empty_like(indices)
     for row, index in enumerate(indices):
         shard, candidates = 0, len(bounds) - 1
         while candidates > 1:  # a binary search with no branch to mispredict
             half = candidates >> 1
-            shard, candidates = shard + half * (bounds[shard + half] <= index), candidates - half
+            shard = shard + half * (bounds[shard + half] <= index)
+            candidates = candidates - half
         block, rows[row] = divmod(np.uint64(index - bounds[shard]), np.uint64(block_rows))
         shards[row], blocks[row] = shard, first_blocks[shard] + np.int64(block)
     return Places(shards, blocks, rows)
@@ -35,7 +38,8 @@ def fixed_runs(buffers: Array, blocks: Array, rows: Array, stride: int, size: in
     """Starts and offsets for runs of `size`, where each block has a row every `stride` bytes from its buffer."""
     starts, offsets = np.empty_like(rows), np.zeros(len(rows) + 1, np.int64)
     for row in range(len(rows)):
-        starts[row], offsets[row + 1] = buffers[blocks[row]] + rows[row] * stride, (row + 1) * size
+        starts[row] = buffers[blocks[row]] + rows[row] * stride
+        offsets[row + 1] = (row + 1) * size
     return starts, offsets
 
 
@@ -45,10 +49,14 @@ def varying_runs(buffers: Array, sizes: Array, blocks: Array, pairs: Array, widt
 
     The last result is how many rows, from the first, lie within their buffers.
     """
-    starts, offsets = np.empty_like(blocks), np.zeros(len(blocks) + 1, np.int64)
+    starts = np.empty_like(blocks)
+    offsets = np.zeros(len(blocks) + 1, np.int64)
     for row in range(len(blocks)):
-        first, stop, size = pairs[2 * row], pairs[2 * row + 1], sizes[blocks[row]]
+        first = pairs[2 * row]
+        stop = pairs[2 * row + 1]
+        size = sizes[blocks[row]]
         if not 0 <= first <= stop or (width and (stop > size or stop * width > size)):
             return starts, offsets, row
-        starts[row], offsets[row + 1] = buffers[blocks[row]] + first * width, offsets[row] + stop - first
+        starts[row] = buffers[blocks[row]] + first * width
+        offsets[row + 1] = offsets[row] + stop - first
     return starts, offsets, len(blocks)

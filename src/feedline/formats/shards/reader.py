@@ -21,15 +21,22 @@ from feedline.storage.files import FileSet
 
 # Where a part of a block lies in its file.
 VALUES, VALUES_SIZE, OFFSETS = range(3)
+#: Rows this large can afford a read for each small part, where a mapping would pull in the pages around it.
+UNMAPPED_FROM_ROW_BYTES = 32 << 10
 
 
 class Shards(Source):
     def __init__(self, folder: Path, manifest: Manifest) -> None:
-        self._folder, self._manifest, self.classes = folder, manifest, manifest.classes
+        self._folder = folder
+        self._manifest = manifest
+        self.classes = manifest.classes
         self.metadata, shards = manifest.metadata, manifest.shards
-        self._files = FileSet([manifest.path_of(folder, shard) for shard in shards], [s.bytes for s in shards])
         rows = np.array([shard.rows for shard in shards], np.int64)
-        self._bounds, self._first_blocks = offsets_of(rows), offsets_of(-(-rows // manifest.block_rows))
+        sizes = [shard.bytes for shard in shards]
+        maps = sum(sizes) < UNMAPPED_FROM_ROW_BYTES * int(rows.sum())
+        self._files = FileSet([manifest.path_of(folder, shard) for shard in shards], sizes, maps)
+        self._bounds = offsets_of(rows)
+        self._first_blocks = offsets_of(-(-rows // manifest.block_rows))
         self._parts = layout.parts_of(manifest.schema)
         self._parts.append(layout.checksums_part(self._parts))
         self._buffers = np.zeros((len(self._parts), 3, self._first_blocks[-1]), np.int64)
@@ -68,7 +75,9 @@ class Shards(Source):
         return result
 
     def _read_part(self, number: int, places: Places, checksums: Array | None) -> Any:
-        part, buffers, (shards, blocks, rows) = self._parts[number], self._buffers[number], places
+        part = self._parts[number]
+        buffers = self._buffers[number]
+        shards, blocks, rows = places
         if part.varies:
             runs = fixed_runs(buffers[OFFSETS], blocks, rows, OFFSET_BYTES, 2 * OFFSET_BYTES)
             pairs = self._files.gather(shards, *runs).view(np.int64)
@@ -83,7 +92,8 @@ class Shards(Source):
 
     def _open(self, shard: int) -> None:
         """Find where each block's buffers lie, and make sure that they lie within the file."""
-        entry, block_rows = self._manifest.shards[shard], self._manifest.block_rows
+        entry = self._manifest.shards[shard]
+        block_rows = self._manifest.block_rows
         file = self._files.mapping(shard)
         reader = pa.ipc.open_file(file, options=pa.ipc.IpcReadOptions(use_threads=False))
         first, stop = self._first_blocks[shard : shard + 2].tolist()

@@ -1,4 +1,4 @@
-"""Parses many Example or SequenceExample messages at once. One by one, protobuf is ten times too slow.
+"""Parses many Example or SequenceExample messages at once. One by one through protobuf, they would hold the GIL.
 
 A span is a (start, stop) pair in `data`, and an absent message has an empty one. Each kernel returns how many
 spans, from the first, were well-formed.
@@ -91,7 +91,9 @@ def find_features(
                         break
                 else:
                     if not skips_others:
-                        stranger[NAME_START], stranger[NAME_STOP], stranger[MAP] = key[0], key[1], which
+                        stranger[NAME_START] = key[0]
+                        stranger[NAME_STOP] = key[1]
+                        stranger[MAP] = which
                         return row
     return len(records)
 
@@ -104,7 +106,8 @@ def _entry(data: Array, at: int, stop: int) -> tuple[tuple[int, int], tuple[int,
         if at == BAD:
             return key, (0, BAD)
         if wire == DELIMITED:
-            key, value = (start, at) if number == KEY else key, (start, at) if number == VALUE else value
+            key = (start, at) if number == KEY else key
+            value = (start, at) if number == VALUE else value
     return key, value
 
 
@@ -189,7 +192,9 @@ def read_values(data: Array, lists: Array, kind: int, integers: Array, floats: A
             if not _holds_values(number, wire, kind):
                 continue
             if kind == BYTES:
-                integers[written], integers[written + 1], written = start, at, written + 2
+                integers[written] = start
+                integers[written + 1] = at
+                written = written + 2
             elif kind == FLOATS:
                 copy_from_address(np.int64(data.ctypes.data) + start, floats, written, at - start)
                 written += at - start

@@ -65,10 +65,8 @@ def _record_runs(building: Building) -> Iterator[tuple[Array, Array]]:
 
 def _index(building: Building, runs: Sequence[Array], **facts: Any) -> Index:
     nothing = [np.empty(0, np.int64)]
-    starts, sizes = (
-        np.concatenate(nothing + [run[:-1] for run in runs]),
-        np.concatenate([*nothing, *map(np.diff, runs)]),
-    )
+    starts = np.concatenate(nothing + [run[:-1] for run in runs])
+    sizes = np.concatenate([*nothing, *map(np.diff, runs)])
     return spans_index(building, starts, sizes, **facts)
 
 
@@ -101,15 +99,10 @@ def _payload_spans(bounds: Array) -> Array:
 def _find(data: Array, records: Array, features: Sequence[Feature], stranger: Array | None = None) -> tuple[Array, int]:
     spelled = Blobs.from_rows([feature.name.encode(errors="surrogateescape") for feature in features]).data
     names = np.stack([spelled.offsets[:-1], spelled.offsets[1:], [feature.map for feature in features]], axis=1)
-    found, unused = np.zeros((len(features), len(records), 2), np.int64), np.empty(3, np.int64)
-    arguments = (
-        spelled.values,
-        names.astype(np.int64),
-        stranger is None,
-        found,
-        unused if stranger is None else stranger,
-    )
-    return found, example.find_features(data, records, *arguments)
+    found = np.zeros((len(features), len(records), 2), np.int64)
+    skips_others = stranger is None
+    stranger = np.empty(3, np.int64) if stranger is None else stranger
+    return found, example.find_features(data, records, spelled.values, names.astype(int), skips_others, found, stranger)
 
 
 def _find_all(data: Array, records: Array, features: list[Feature], is_first_run: bool) -> Array:
@@ -234,7 +227,8 @@ class Examples(Payloads):
         return self._schema
 
     def read(self, picks: Picks, columns: Sequence[str] | None) -> Columns:
-        records, names = self.verified(picks), list(self._schema if columns is None else columns)
+        records = self.verified(picks)
+        names = list(self._schema if columns is None else columns)
         features = [self._features[name] for name in names]
         found, sound = _find(records.values, _payload_spans(records.offsets), features)
         if sound < len(records):

@@ -66,10 +66,13 @@ def _is_sequence(field: Field) -> bool:
 def _fill(feature: Any, name: str, field: Field, value: Any) -> None:
     if not field.is_numeric:
         strings = value if isinstance(value, list) else [value]
-        values, target = [s.encode() if isinstance(s, str) else bytes(s) for s in strings], feature.bytes_list
+        values = [s.encode() if isinstance(s, str) else bytes(s) for s in strings]
+        target = feature.bytes_list
     elif field.dtype.startswith("float"):
-        values, target = exactly(name, value, "float32").ravel().tolist(), feature.float_list
+        values = exactly(name, value, "float32").ravel().tolist()
+        target = feature.float_list
     else:
-        values, target = exactly(name, value, "int64").ravel().tolist(), feature.int64_list
+        values = exactly(name, value, "int64").ravel().tolist()
+        target = feature.int64_list
     target.SetInParent()
     target.value.extend(values)

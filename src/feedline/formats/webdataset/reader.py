@@ -38,7 +38,11 @@ def _is_class(field: str) -> bool:
 def index_samples(building: Building) -> Index:
     starts: list[int] = []
     ends: list[int] = []
-    notes, counts, not_numbers, key, own = dict[str, str](), Counter[str](), set(), None, set[str]()
+    notes = dict[str, str]()
+    counts = Counter[str]()
+    not_numbers = set()
+    key = None
+    own = set[str]()
     for member, data in tar.walk(building, notes):
         if (named := _key_and_field(member.name)) is None:
             continue
@@ -72,7 +76,8 @@ class Samples(RecordFiles):
         self._schema = {KEY: TEXT}
         for field in sorted(counts):
             is_number = _is_class(field) and field not in not_numbers
-            self._fields[field], self._schema[field] = field, Field("int64") if is_number else BYTES
+            self._fields[field] = field
+            self._schema[field] = Field("int64") if is_number else BYTES
 
     def _noted_schema(self, path: Path, note: str) -> Schema:
         try:

@@ -40,7 +40,8 @@ class Writer(RecordWriter):
                 raise UsageError(f"the key {key!r} repeats, has a dot or leaves the archive: select all but {KEY}")
             self._latest_key = key
             for name, field in self._fields.items():
-                member, content = tarfile.TarInfo(f"{key}.{field}"), _content(field, self.schema[name], sample[name])
+                member = tarfile.TarInfo(f"{key}.{field}")
+                content = _content(field, self.schema[name], sample[name])
                 member.size = len(content)
                 yield from (member.tobuf(), content, bytes(-len(content) % BLOCK))
 

@@ -11,7 +11,8 @@ from feedline.vision.jpeg.header import MARKER
 WORD = 8
 #: The most bits that one peek or put handles: a word, less a byte for starting within one.
 MAX_BITS = 56
-_LOW_BITS, _HIGH_BITS = np.uint64(0x0101010101010101), np.uint64(0x8080808080808080)
+_LOW_BITS = np.uint64(0x0101010101010101)
+_HIGH_BITS = np.uint64(0x8080808080808080)
 
 
 @inlined

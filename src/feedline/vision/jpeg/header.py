@@ -10,7 +10,13 @@ from feedline.core.ragged import Array, Ragged
 MARKER = 0xFF
 SOF0, SOF1, SOF15 = 0xC0, 0xC1, 0xCF
 DHT, JPG, DAC = 0xC4, 0xC8, 0xCC  # these three lie among the SOF markers
-RST0, RST7, SOI, EOI, SOS, DQT, DRI = 0xD0, 0xD7, 0xD8, 0xD9, 0xDA, 0xDB, 0xDD
+RST0 = 0xD0
+RST7 = 0xD7
+SOI = 0xD8
+EOI = 0xD9
+SOS = 0xDA
+DQT = 0xDB
+DRI = 0xDD
 APP0, APP1, APP14 = 0xE0, 0xE1, 0xEE
 TEM = 0x01
 
@@ -99,7 +105,8 @@ def _read_header(data: Array, header: Any) -> None:
             if header.frame or end - body < 6:
                 return
             header.frame = at
-            header.height, header.width = read_u16(data, body + 1), read_u16(data, body + 3)
+            header.height = read_u16(data, body + 1)
+            header.width = read_u16(data, body + 3)
             header.components = data[body + 5]
         elif marker == DHT:
             regular &= _find_tables(data, body, end, header)
@@ -150,7 +157,8 @@ def _read_sampling(data: Array, header: Any) -> bool:
         return False
     factors = body + 7  # one nibble across and one down, in each component's three bytes
     luma = 0x11 if count == 1 else np.int64(data[factors])  # a lone component is never interleaved
-    header.mcu_width, header.mcu_height = (luma >> 4) * BLOCK_SIDE, (luma & 15) * BLOCK_SIDE
+    header.mcu_width = (luma >> 4) * BLOCK_SIDE
+    header.mcu_height = (luma & 15) * BLOCK_SIDE
     plain_chroma = count == 1 or data[factors + 3] == data[factors + 6] == 0x11
     return bool(plain_chroma and luma in (0x11, 0x21, 0x12, 0x22, 0x41))
 
@@ -162,13 +170,16 @@ def _read_scan(data: Array, header: Any) -> bool:
     if header.scan != body + 4 + 2 * count or data[body] != count:
         return False
     for component in range(count):
-        identifier, slots = data[body + 1 + 2 * component], np.int64(data[body + 2 + 2 * component])
+        identifier = data[body + 1 + 2 * component]
+        slots = np.int64(data[body + 2 + 2 * component])
         dc, ac = slots >> 4, TABLE_SLOTS + (slots & 15)
         if identifier != data[header.frame + SEGMENT_PREAMBLE + 6 + 3 * component]:
             return False
         if dc >= TABLE_SLOTS or ac >= 2 * TABLE_SLOTS or not (header.tables[dc] and header.tables[ac]):
             return False
         header.dc_slot[component], header.ac_slot[component] = dc, ac
-    first, last, approximation = data[header.scan - 3], data[header.scan - 2], data[header.scan - 1]
+    first = data[header.scan - 3]
+    last = data[header.scan - 2]
+    approximation = data[header.scan - 1]
     whole_spectrum = first == 0 and last == BLOCK_SIZE - 1 and approximation == 0
     return bool(whole_spectrum and header.restart_interval % mcu_grid(header)[1] == 0)

@@ -38,7 +38,8 @@ def fill_lookups(data: Array, header: Any, lookups: Array) -> None:
 def _long_code(data: Array, counts: int, bits: Any) -> Any:
     first_code, symbol_at = np.int64(0), np.int64(counts + MAX_CODE_BITS)
     for length in range(1, MAX_CODE_BITS + 1):
-        count, rank = np.int64(data[counts + length - 1]), (bits >> (MAX_CODE_BITS - length)) - first_code
+        count = np.int64(data[counts + length - 1])
+        rank = (bits >> (MAX_CODE_BITS - length)) - first_code
         if rank < count:
             return length << 8 | np.int64(data[symbol_at + rank])
         first_code, symbol_at = (first_code + count) << 1, symbol_at + count
@@ -80,7 +81,9 @@ def skip_ac(data: Array, header: Any, lookups: Array, component: int, stream: Ar
         length, symbol = _decode(data, counts, lookup, window)
         zeros, value_bits = symbol >> 4, symbol & 15
         taken = length + value_bits
-        position, window, available = position + taken, window << np.uint64(taken), available - taken
+        position = position + taken
+        window = window << np.uint64(taken)
+        available = available - taken
         if not value_bits and symbol != SIXTEEN_ZEROS:
             return position if length and symbol == END_OF_BLOCK else BAD
         coefficient += zeros + 1
@@ -107,7 +110,8 @@ def complete_dc_table(data: Array, counts: int, table: Array, codes: Array) -> i
             code, size = code + 1, size + 1
     for category in range(DC_CATEGORIES):
         if not codes[category]:
-            table[size], codes[category] = category, MAX_CODE_BITS << MAX_CODE_BITS | code
+            table[size] = category
+            codes[category] = MAX_CODE_BITS << MAX_CODE_BITS | code
             table[MAX_CODE_BITS - 1] += 1
             code, size = code + 1, size + 1
     return size if code < 1 << MAX_CODE_BITS else BAD  # a code of all ones is forbidden
@@ -119,6 +123,7 @@ def encode_dc(codes: Array, difference: int) -> tuple[int, int]:
     category = 0
     while abs(difference) >> category:
         category += 1
-    length, code = codes[category] >> MAX_CODE_BITS, codes[category] & 0xFFFF
+    length = codes[category] >> MAX_CODE_BITS
+    code = codes[category] & 0xFFFF
     value = difference if difference >= 0 else difference + (1 << category) - 1
     return code << category | value, length + category

@@ -90,15 +90,18 @@ def _build(data: Array, headers: Array, row: int, index: Array) -> int:
     segments = min(mcu_columns, len(index) // (CHECKPOINT_BYTES * mcu_rows) - 1)
     if segments < 1 or len(data) >= MAX_FILE_BYTES:
         return 0
-    table, codes = np.empty(MAX_CODE_BITS + DC_CATEGORIES, np.uint8), np.empty(DC_CATEGORIES, np.int64)
+    table = np.empty(MAX_CODE_BITS + DC_CATEGORIES, np.uint8)
+    codes = np.empty(DC_CATEGORIES, np.int64)
     for component in range(header.components):
         if complete_dc_table(data, header.tables[header.dc_slot[component]], table, codes) == BAD:
             return 0
     lookups = np.empty(LOOKUP_SHAPE, np.uint16)
     fill_lookups(data, header, lookups)
-    stream, predictors = np.empty(len(data) + BLOCK_REACH, np.uint8), np.empty(MAX_COMPONENTS, np.int64)
+    stream = np.empty(len(data) + BLOCK_REACH, np.uint8)
+    predictors = np.empty(MAX_COMPONENTS, np.int64)
 
-    at, rows_per_restart = header.scan, header.restart_interval // mcu_columns or mcu_rows
+    at = header.scan
+    rows_per_restart = header.restart_interval // mcu_columns or mcu_rows
     for first_row in range(0, mcu_rows, rows_per_restart):
         if first_row:
             restart = RST0 + (first_row // rows_per_restart - 1) % RESTART_MARKERS

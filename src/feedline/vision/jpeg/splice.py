@@ -52,7 +52,8 @@ def splice(files: Ragged, headers: Array, indexes: Ragged, boxes: Array) -> tupl
     """
     # Rewritten DC differences may add to a file's data, and stuffing may then double it.
     room = files.lengths + headers["height"] * MAX_COMPONENTS * DC_BYTES // BLOCK_SIDE + SLACK
-    scratch, out = np.empty((2, room.max()), np.uint8), memory.empty((2 * room.sum() + TRAILING_BYTES,), np.uint8)
+    scratch = np.empty((2, room.max()), np.uint8)
+    out = memory.empty((2 * room.sum() + TRAILING_BYTES,), np.uint8)
     placements = np.zeros((len(files), 4), np.int64)
     _splice_all(files.values, files.offsets, headers, indexes.values, indexes.offsets, boxes, scratch, out, placements)
     return out, placements
@@ -70,17 +71,20 @@ def _splice_all(
     out: Array,
     placements: Array,
 ) -> None:
-    codes, lookups = np.empty((MAX_COMPONENTS, DC_CATEGORIES), np.int64), np.empty(LOOKUP_SHAPE, np.uint16)
-    work, start = (scratch[0], scratch[1], codes, lookups, np.empty((3, MAX_COMPONENTS), np.int64)), 0
+    codes = np.empty((MAX_COMPONENTS, DC_CATEGORIES), np.int64)
+    lookups = np.empty(LOOKUP_SHAPE, np.uint16)
+    work = (scratch[0], scratch[1], codes, lookups, np.empty((3, MAX_COMPONENTS), np.int64))
+    start = 0
     for row in range(len(headers)):
-        data, index = (
-            files[file_offsets[row] : file_offsets[row + 1]],
-            indexes[index_offsets[row] : index_offsets[row + 1]],
-        )
+        data = files[file_offsets[row] : file_offsets[row + 1]]
+        index = indexes[index_offsets[row] : index_offsets[row + 1]]
         if len(index):
             size, top, left = _splice(data, headers[row], index, boxes[row], work, out[start:])
             stop = BAD if size == BAD else start + size + TRAILING_BYTES
-            placements[row, 0], placements[row, 1], placements[row, 2], placements[row, 3] = start, stop, top, left
+            placements[row, 0] = start
+            placements[row, 1] = stop
+            placements[row, 2] = top
+            placements[row, 3] = left
             start += max(size, 0)
 
 
@@ -96,13 +100,17 @@ def _splice(data: Array, header: Any, index: Array, box: Array, work: Any, out: 
         return BAD, 0, 0
 
     # Upsampled chroma blends with its neighbour, so keep a pixel of margin.
-    down, across = header.mcu_height > BLOCK_SIDE, header.mcu_width > BLOCK_SIDE
+    down = header.mcu_height > BLOCK_SIDE
+    across = header.mcu_width > BLOCK_SIDE
     top, bottom = max(box[0] - down, 0), min(box[2] + down, header.height)
-    left, right = max(min(box[1] - across, header.width - MIN_WIDTH), 0), min(box[3] + across, header.width)
-    first_row, stop_row = top // header.mcu_height, (bottom - 1) // header.mcu_height + 1
+    left = max(min(box[1] - across, header.width - MIN_WIDTH), 0)
+    right = min(box[3] + across, header.width)
+    first_row = top // header.mcu_height
+    stop_row = (bottom - 1) // header.mcu_height + 1
     first = _segment_of(left // header.mcu_width, segments, mcu_columns)
     stop = _segment_of((right - 1) // header.mcu_width, segments, mcu_columns) + 1
-    top, left = first_row * header.mcu_height, segment_start(first, segments, mcu_columns) * header.mcu_width
+    top = first_row * header.mcu_height
+    left = segment_start(first, segments, mcu_columns) * header.mcu_width
     right = min(segment_start(stop, segments, mcu_columns) * header.mcu_width, header.width)
 
     size = _write_header(data, header, bottom - top, right - left, codes, out)
