@@ -26,7 +26,7 @@ from feedline.core.errors import (
 )
 from feedline.core.lazy import lazy
 from feedline.core.random import digest
-from feedline.core.schema import Field, Schema
+from feedline.core.schema import NUMERIC_KINDS, Field, Schema
 from feedline.core.source import Draw, Picks, Stream
 from feedline.engine import rules
 from feedline.engine.maps import Function, map_stages
@@ -335,6 +335,6 @@ def _optional(name: str, value: int | None) -> int | None:
 def _cast_target(target: Any) -> str | Field:
     if isinstance(target, Field):
         return target
-    if target is None or not Field(target).is_numeric or np.dtype(target).kind not in "biufc":
+    if target is None or not Field(target).is_numeric or np.dtype(target).kind not in NUMERIC_KINDS:
         raise UsageError(f"cast takes a numeric NumPy type or a Field, not {target!r}")
     return Field(target).dtype

@@ -1,6 +1,8 @@
 """Random numbers as pure functions of 64-bit keys, so that no generator's state is shared or saved."""
 
 import hashlib
+from collections.abc import Iterator
+from itertools import count
 
 import numpy as np
 
@@ -11,6 +13,7 @@ _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 FIRST_MULTIPLIER = np.uint64(0xBF58476D1CE4E5B9)
 SECOND_MULTIPLIER = np.uint64(0x94D049BB133111EB)
 _MANTISSA_BITS = 53
+KEYS_AT_ONCE = 1024
 
 
 def digest(*parts: object) -> str:
@@ -36,6 +39,11 @@ def derive(keys: Array | int, salts: Array | int) -> Array:
     mixed *= SECOND_MULTIPLIER
     mixed ^= mixed >> 31
     return mixed
+
+
+def endless_keys(key: int) -> Iterator[Array]:
+    """`derive(key, n)` for n = 0, 1, 2 and so on, a block at a time."""
+    return (derive(key, np.arange(start, start + KEYS_AT_ONCE)) for start in count(0, KEYS_AT_ONCE))
 
 
 def uniform(keys: Array, draws: int) -> Array:

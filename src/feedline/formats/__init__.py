@@ -23,7 +23,7 @@ _MODULES = {"feedline": "shards", "numpy": "npy"}
 
 
 class Format(Protocol):
-    """`detect` must be quick, and a module must not load Numba or Arrow before `open`."""
+    """`detect` must be quick, and must load neither Numba nor Arrow for files that are plainly not its own."""
 
     def detect(self, target: Target) -> bool: ...
 
@@ -31,7 +31,7 @@ class Format(Protocol):
 
 
 def open_source(location: Location, format: str | None, options: Mapping[str, Any]) -> tuple[str, Source]:
-    """The source, and the name of its format."""
+    """The name of the format, and the source."""
     options = dict(options)
     try:
         cache = IndexCache(options.pop("cache_dir", None), options.pop("progress", None))

@@ -12,6 +12,7 @@ import numpy as np
 from feedline.core.columns import Sample, to_samples
 from feedline.core.errors import UsageError
 from feedline.core.schema import Field, Schema
+from feedline.formats.shards.manifest import shard_name
 from feedline.storage.publish import sync
 
 
@@ -29,7 +30,7 @@ class RecordWriter(ABC):
 
     @classmethod
     def file_name(cls, prefix: str, number: int, count: int) -> str:
-        return f"{prefix}-{number:05d}-of-{count - 1:05d}{cls.suffix}"
+        return shard_name(prefix, number, count, cls.suffix)
 
     @classmethod
     def files_in(cls, folder: Path, prefix: str) -> list[str]:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from feedline.core.columns import Sample
-from feedline.core.random import derive
+from feedline.core.random import derive, endless_keys
 from feedline.core.source import Draw, Picks, Stream
 from feedline.order.arrange import Records, length_after, shuffle_key
 from feedline.order.batches import EvenCutter, no_full_batch
@@ -17,8 +17,6 @@ from feedline.order.cursor import Cursor, Deal
 from feedline.order.indexed import IndexedSchedule
 from feedline.order.schedule import Schedule
 from feedline.order.steps import Batch, Move, Moves, Repeat, Shuffle, Slice
-
-DRAWS_AT_ONCE = 1024
 
 
 class Item(NamedTuple):
@@ -147,7 +145,7 @@ class StreamSchedule(Schedule):
 def _shuffle(items: Iterable[Item], buffer: int, lanes: int, key: int) -> Iterator[Item]:
     """Shuffle through a buffer for each lane, so that every item keeps its position modulo `lanes`."""
     pools: list[list[Item]] = [[] for _ in range(lanes)]
-    draws = (d for at in count(0, DRAWS_AT_ONCE) for d in derive(key, np.arange(at, at + DRAWS_AT_ONCE)).tolist())
+    draws = (draw for keys in endless_keys(key) for draw in keys.tolist())
 
     def pop(pool: list[Item]) -> Item:
         chosen = next(draws) % len(pool)

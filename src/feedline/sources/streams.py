@@ -1,7 +1,7 @@
 """Streams that are made from other datasets, at least one of which has no random access or no end."""
 
 from collections.abc import Callable, Iterator, Sequence
-from itertools import count, islice, zip_longest
+from itertools import islice, zip_longest
 from typing import TypeAlias
 
 import numpy as np
@@ -9,13 +9,12 @@ import numpy as np
 from feedline.core.columns import Sample
 from feedline.core.errors import UsageError
 from feedline.core.lazy import lazy
-from feedline.core.random import derive, uniform
+from feedline.core.random import endless_keys, uniform
 from feedline.core.source import PROBED_RECORDS, Draw, Stream
 from feedline.sources.combined import joined_names
 
 #: Starts one pass over a dataset.
 Opener: TypeAlias = Callable[[Draw], Iterator[Sample]]
-DRAWS_AT_ONCE = 1024
 
 
 class Derived(Stream):
@@ -68,8 +67,7 @@ def mixed(parts: Sequence[Opener], weights: Sequence[float], draw: Draw) -> Iter
     thresholds = np.cumsum(weights)[:-1] / sum(weights)
     passes = [part(draw.child(number)) for number, part in enumerate(parts)]
     laps = [0] * len(parts)
-    for start in count(0, DRAWS_AT_ONCE):
-        keys = derive(draw.key("mix"), np.arange(start, start + DRAWS_AT_ONCE))
+    for keys in endless_keys(draw.key("mix")):
         for number in thresholds.searchsorted(uniform(keys, 1)[0], side="right").tolist():
             if (sample := next(passes[number], None)) is None:
                 laps[number] += 1

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from feedline.core.errors import DataError
 from feedline.core.source import Source
-from feedline.formats.shards.manifest import MANIFEST, SHARD_NAME, Manifest
+from feedline.formats.shards.manifest import HIDDEN, MANIFEST, SHARD_NAME, Manifest
 from feedline.formats.target import HEAD_BYTES, Target
 
 
@@ -17,11 +17,11 @@ def detect(target: Target) -> bool:
 
 
 def is_shard(path: Path) -> bool:
-    """Hugging Face names its Arrow files as we do, but writes them as streams."""
+    """Hugging Face names its Arrow files as we do, so the name alone does not tell."""
     if not SHARD_NAME.fullmatch(path.name):
         return False
     with path.open("rb") as file:
-        return Manifest.is_in(path.parent) or b"_feedline" in file.read(HEAD_BYTES)
+        return Manifest.is_in(path.parent) or HIDDEN.encode() in file.read(HEAD_BYTES)
 
 
 def open(target: Target) -> Source:

@@ -18,8 +18,8 @@ from feedline.core.errors import DataError, UsageError, each_row
 from feedline.core.lazy import lazy
 from feedline.core.ragged import Array, Ragged, offsets_of
 from feedline.core.schema import BYTES, TEXT, Field, Schema, conform
+from feedline.formats.shards.manifest import HIDDEN
 
-HIDDEN = "_feedline"
 CHECKSUMS = "checksums"
 DIGEST = b"feedline.digest"
 #: Arrow packs booleans into bits, and has no complex numbers.

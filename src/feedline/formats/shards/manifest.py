@@ -14,13 +14,14 @@ from feedline.core.schema import Field, Schema
 
 FORMAT, VERSION = "feedline", 1
 MANIFEST = "manifest.json"
+HIDDEN = "_feedline"  # the Arrow column that holds checksums and indexes
 STAGING = ".feedline-staging"
 SHARD_NAME = re.compile(r"[^/\0]+-[0-9]{5,}-of-[0-9]{5,}\.arrow")
 MAX_MANIFEST_BYTES = 256 << 20
 
 
-def shard_name(prefix: str, number: int, count: int) -> str:
-    return f"{prefix}-{number:05d}-of-{count - 1:05d}.arrow"
+def shard_name(prefix: str, number: int, count: int, suffix: str = ".arrow") -> str:
+    return f"{prefix}-{number:05d}-of-{count - 1:05d}{suffix}"
 
 
 @dataclass(frozen=True)
