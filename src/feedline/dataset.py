@@ -133,17 +133,21 @@ class Dataset:
         stage = WithIndex(as_names(name)[0], len(self.recipe.selection))
         return self._with(stages=(*self.recipe.stages, stage))
 
-    def map(self, fn: Any, on: ColumnNames | None = None, into: ColumnNames | None = None) -> Dataset:
+    def map(
+        self, fn: Any, on: ColumnNames | Mapping[str, str] | None = None, into: ColumnNames | None = None
+    ) -> Dataset:
         """Apply a function, an op or a list of them to each sample, or to each batch after `batch`.
 
         The `on` columns go in, and the results replace them or are added as `into`. Without `on`, a function
         takes and returns a dict. One with an `rng` parameter is given its own `numpy.random.Generator`.
+        Ops know a column's role by its name, or from a dict such as `on={"image": "img", "boxes": "bbox"}`.
         """
         recipe = self.recipe
         steps = list(fn) if isinstance(fn, list | tuple) else [fn]
         place = sum(stage.places for stage in recipe.stages + recipe.batch_stages)
+        roles, on = (tuple(on), list(on.values())) if isinstance(on, Mapping) else (None, on)
         inputs, outputs = (None if names is None else as_names(names) for names in (on, into))
-        return self._then(*map_stages(steps, inputs, outputs, place, batched=recipe.order.batch is not None))
+        return self._then(*map_stages(steps, inputs, outputs, place, recipe.order.batch is not None, roles))
 
     # Subsets
 
@@ -192,8 +196,12 @@ class Dataset:
         """A permutation of all records, new each epoch unless `reshuffle` is off.
 
         A stream is shuffled through a `buffer` of that many records. `locality=k` gives each rank whole
-        files, and keeps about k of them in play at a time.
+        files, and keeps about k of them in play at a time. That is the default for remote data, and 0 turns it off.
         """
+        if locality is None:
+            locality = self.recipe.source.default_locality
+        elif not check_count("locality", locality, least=0):
+            locality = None
         number = sum(isinstance(move, Shuffle) for move in self.recipe.selection + self.recipe.order.moves)
         shuffle = Shuffle(_optional("buffer", buffer), _optional("locality", locality), bool(reshuffle), number)
         rules.check_shuffle(self.recipe, shuffle)

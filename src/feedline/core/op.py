@@ -21,6 +21,8 @@ class Op(ABC):
     is_random = False
     #: It moves pixels, so boxes, masks and keypoints would no longer match.
     is_geometric = False
+    #: It only scales and shifts each channel, casts, or changes the layout, which a device can do as well.
+    is_scaling = False
 
     @property
     def name(self) -> str:

@@ -70,6 +70,8 @@ class Source(ABC):
     reshuffles = False
     #: One record may stand at several indices.
     repeats = False
+    #: The `locality` of a shuffle that is given none, where a file is dear to fetch.
+    default_locality: int | None = None
 
     @property
     @abstractmethod

@@ -23,7 +23,9 @@ from feedline.engine.stages import Names, Stage
 TIED_TO_PIXELS = ("boxes", "masks", "keypoints")
 
 
-def map_stages(steps: Sequence[Any], on: Names | None, into: Names | None, place: int, batched: bool) -> list[Stage]:
+def map_stages(
+    steps: Sequence[Any], on: Names | None, into: Names | None, place: int, batched: bool, roles: Names | None = None
+) -> list[Stage]:
     """The stages for one call of `map`. `place` is the number of ops and functions before it."""
     stages: list[Stage] = []
     if on is None and (op := next((step for step in steps if isinstance(step, Op)), None)):

@@ -8,18 +8,10 @@ from typing import Any, Protocol
 
 from feedline.core.errors import DataError, UsageError, check_choice, quoted
 from feedline.core.source import Source
+from feedline.formats.names import FORMATS, MODULES, WHOLE_FOLDERS
 from feedline.formats.shards.manifest import MANIFEST, STAGING
 from feedline.formats.target import Location, Target
 from feedline.storage.indexes import IndexCache
-
-#: Each has a module or package of its name, which is imported only when something is opened.
-FORMATS = (
-    *("feedline", "image_folder", "image_list", "tfrecord", "mindrecord", "mxnet", "caffe", "caffe2", "paddle"),
-    *("webdataset", "coco", "cifar", "flowers102", "numpy", "parquet", "arrow"),
-)
-#: These span a whole folder, splits and all, and the images and archives in it are theirs.
-WHOLE_FOLDERS = ("coco", "cifar", "flowers102")
-_MODULES = {"feedline": "shards", "numpy": "npy"}
 
 
 class Format(Protocol):
@@ -46,7 +38,7 @@ def open_source(location: Location, format: str | None, options: Mapping[str, An
 
 
 def _module(format: str) -> Format:
-    return import_module(f"{__name__}.{_MODULES.get(format, format)}")
+    return import_module(f"{__name__}.{MODULES.get(format, format)}")
 
 
 def _choose(whole: Target, format: str | None) -> tuple[str, Target]:

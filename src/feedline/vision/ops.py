@@ -152,6 +152,8 @@ class RandomHorizontalFlip(ImageOp):
 class Rescale(ImageOp):
     """`pixel * scale + shift`, as float32."""
 
+    is_scaling = True
+
     def __init__(self, scale: float, shift: float = 0.0) -> None:
         self.scale, self.shift = float(scale), float(shift)
 
@@ -161,6 +163,8 @@ class Rescale(ImageOp):
 
 class Normalize(ImageOp):
     """`(pixel - mean) / std` for each channel, as float32, in either layout. `inplace` changes nothing."""
+
+    is_scaling = True
 
     def __init__(self, mean: Sequence[float], std: Sequence[float], inplace: bool = False) -> None:
         try:
@@ -189,12 +193,16 @@ class Normalize(ImageOp):
 class ToCHW(ImageOp):
     """Lay pixels out as (C, H, W), keeping their type and values."""
 
+    is_scaling = True
+
     def plan(self, program: Program, keys: Array) -> None:
         program.planar = True
 
 
 class ToTensor(ImageOp):
     """(C, H, W) float32, with uint8 pixels divided by 255. Other types keep their values, as in torchvision."""
+
+    is_scaling = True
 
     def plan(self, program: Program, keys: Array) -> None:
         program.rescale(np.array([1 / WHITE if program.is_uint8 else 1.0]), np.zeros(1))

@@ -1,0 +1,10 @@
+"""The names of the formats."""
+
+#: Each has a module or package of its name, which is imported only when something is opened.
+FORMATS = (
+    *("feedline", "image_folder", "image_list", "tfrecord", "mindrecord", "mxnet", "caffe", "caffe2", "paddle"),
+    *("webdataset", "coco", "cifar", "flowers102", "numpy", "parquet", "arrow"),
+)
+#: These span a whole folder, splits and all, and the images and archives in it are theirs.
+WHOLE_FOLDERS = ("coco", "cifar", "flowers102")
+MODULES = {"feedline": "shards", "numpy": "npy"}
