@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test
+.PHONY: demo seaweedfs test
 
 demo: .venv/.runtime
 	$(BIN)/feedline demo
@@ -12,6 +12,12 @@ test: .venv/.test
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 	$(BIN)/pytest
+
+# A real S3 server, without which the tests that need one skip.
+seaweedfs: .seaweedfs/bin/weed
+
+.seaweedfs/bin/weed:
+	micromamba create --yes --quiet --prefix $(CURDIR)/.seaweedfs --channel conda-forge seaweedfs
 
 .venv/.runtime: pyproject.toml
 	$(PYTHON) -m venv .venv
