@@ -16,21 +16,22 @@ from feedline import formats, vision
 COUNT = 23
 IMAGES = [encode(picture(8, 12, seed)) for seed in range(COUNT)]
 COLUMNS = {"image": IMAGES, "label": list(range(COUNT))}
+COMMON_NAMES = {"image_id": "label", "audio": "image", "video": "image"}
 
 
 def converted(format):
     return lambda folder: fl.convert(COLUMNS, folder, format=format, shards=3)
 
 
-def image_folder(folder):
-    for label, image in enumerate(IMAGES):
+def image_folder(folder, name="photo.jpg", contents=IMAGES):
+    for label, content in enumerate(contents):
         (folder / f"{label:02}").mkdir()
-        (folder / f"{label:02}/photo.jpg").write_bytes(image)
+        (folder / f"{label:02}/{name}").write_bytes(content)
 
 
-def image_list(folder):
-    image_folder(folder)
-    (folder / "list.txt").write_text("".join(f"{label:02}/photo.jpg {label}\n" for label in range(COUNT)))
+def image_list(folder, name="photo.jpg", contents=IMAGES):
+    image_folder(folder, name, contents)
+    (folder / "list.txt").write_text("".join(f"{label:02}/{name} {label}\n" for label in range(COUNT)))
 
 
 def coco(folder):
@@ -43,6 +44,8 @@ FORMATS = {
     **{name: converted(name) for name in ("feedline", "tfrecord", "mxnet", "paddle", "mindrecord", "webdataset")},
     "image_folder": image_folder,
     "image_list": image_list,
+    "audio_folder": lambda folder: image_folder(folder, "sound.wav"),
+    "audio_list": lambda folder: image_list(folder, "sound.wav"),
     "caffe": lambda folder: writers.write_lmdb(folder, map(writers.datum, IMAGES, range(COUNT))),
     "caffe2": lambda folder: writers.write_lmdb(folder, map(writers.tensor_protos, IMAGES, range(COUNT))),
     "coco": coco,
@@ -60,13 +63,14 @@ def made(request, tmp_path):
     format = request.param
     (folder := tmp_path / "data").mkdir()
     FORMATS[format](folder)
-    path = folder / "list.txt" if format == "image_list" else folder
+    path = folder / "list.txt" if format.endswith("_list") else folder
     options = {"split": "train"} if format in ("cifar", "flowers102") else {}
     assert formats.open_source(path, None, options)[0] == format
 
     def open_dataset():
         dataset = fl.open(path, **options)
-        return (dataset.rename(image_id="label") if format == "coco" else dataset).select("image", "label")
+        renamed = {old: new for old, new in COMMON_NAMES.items() if old in dataset.schema}
+        return (dataset.rename(**renamed) if renamed else dataset).select("image", "label")
 
     return format, folder, open_dataset
 

@@ -1,4 +1,4 @@
-"""Image files and their labels, which folders and lists of images both come down to."""
+"""Files and their labels, which folders and lists both come down to."""
 
 import os
 import stat
@@ -9,25 +9,19 @@ from pathlib import Path
 import numpy as np
 
 from feedline.core.columns import Blobs, Columns
-from feedline.core.errors import DataError, UsageError, each_row
+from feedline.core.errors import DataError, UsageError, each
 from feedline.core.ragged import Array, Ragged
 from feedline.core.random import digest
 from feedline.core.schema import BYTES, Field, Schema
 from feedline.core.source import Picks, Source
+from feedline.formats.kinds import IMAGE, Kind
 
-SUFFIXES = tuple(
-    f".{suffix}"
-    for suffix in (
-        *("jpg", "jpeg", "jpe", "jfif", "mpo", "png", "apng", "webp", "avif", "gif", "bmp", "dib"),
-        *("tif", "tiff", "ppm", "pgm", "pbm", "pnm", "jp2", "j2k", "tga", "pcx", "qoi"),
-    )
-)
 MAX_FILE_BYTES = 2 << 30
 FINGERPRINTED_FILES = 64
 
 
 def is_image_name(name: str) -> bool:
-    return name.lower().endswith(SUFFIXES)
+    return IMAGE.names(name)
 
 
 def packed(names: Iterable[str]) -> Ragged:
@@ -48,10 +42,11 @@ def within(folder: Path, path: str, where: str) -> str:
     return path
 
 
-class ImageFiles(Source):
+class Files(Source):
     """`names` are relative to `root`, and kept in one flat buffer: there may be many millions."""
 
-    def __init__(self, root: Path, names: Iterable[str] | Ragged) -> None:
+    def __init__(self, root: Path, names: Iterable[str] | Ragged, kind: Kind) -> None:
+        self._column = kind.column
         self._root = os.path.join(os.fsencode(root), b"")
         self._files = names if isinstance(names, Ragged) else packed(names)
         self.labels: Array | None = None
@@ -62,24 +57,23 @@ class ImageFiles(Source):
 
     @property
     def schema(self) -> Schema:
-        return {"image": BYTES} | ({} if self.labels is None else {"label": Field(self.labels.dtype.name)})
+        return {self._column: BYTES} | ({} if self.labels is None else {"label": Field(self.labels.dtype.name)})
 
     def read(self, picks: Picks, columns: Sequence[str] | None) -> Columns:
         rows: Columns = {}
-        if columns is None or "image" in columns:
-            indices = picks.indices.tolist()
-            rows["image"] = Blobs.from_rows(each_row(len(indices), lambda row: read_file(self._path(indices[row]))))
+        if columns is None or self._column in columns:
+            rows[self._column] = Blobs.from_rows(each(read_file, map(self.path, picks.indices.tolist())))
         if self.labels is not None and (columns is None or "label" in columns):
             rows["label"] = self.labels[picks.indices]
         return rows
 
     def describe(self, pick: Picks) -> str:
-        return f"{os.fsdecode(self._path(pick.indices[0]))} (record {pick.indices[0]})"
+        return f"{os.fsdecode(self.path(pick.indices[0]))} (record {pick.indices[0]})"
 
     def fingerprint(self) -> str:
         # Names alone do not tell apart two folders of "0001.jpg", and a size for each would take too long.
         some = range(0, self.length, self.length // FINGERPRINTED_FILES + 1)
-        sizes = [os.path.getsize(path) if os.path.exists(path) else -1 for path in map(self._path, some)]
+        sizes = [os.path.getsize(path) if os.path.exists(path) else -1 for path in map(self.path, some)]
         return digest(self._files.values.data, b"" if self.labels is None else self.labels.tobytes(), sizes)
 
     def number_classes(self, names: Sequence[str], which: Array, classes: Sequence[str] | None) -> None:
@@ -90,8 +84,13 @@ class ImageFiles(Source):
             raise UsageError(f"the class {unknown[0]!r} is not in classes=: add it there")
         self.labels = np.array([numbers[name] for name in names], np.int64)[which]
 
-    def _path(self, index: int) -> bytes:
+    def path(self, index: int) -> bytes:
         return self._root + bytes(self._files[index])
+
+
+class ImageFiles(Files):
+    def __init__(self, root: Path, names: Iterable[str] | Ragged) -> None:
+        super().__init__(root, names, IMAGE)
 
 
 def read_file(path: bytes) -> bytes:

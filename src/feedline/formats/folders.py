@@ -1,0 +1,66 @@
+"""A folder of files of one kind: flat, or with a subfolder for each class."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from feedline.core.errors import DataError, UsageError, quoted
+from feedline.formats.image_files import Files
+from feedline.formats.kinds import IMAGE, Kind
+from feedline.formats.target import SPLITS, Target, listing
+
+
+def is_folder_of(kind: Kind, target: Target) -> bool:
+    """A folder with any image in it is one of images, whatever films or sounds a camera has left there."""
+    if not (target.is_folder and any(names_in(kind, target.path))):
+        return False
+    return kind is IMAGE or not is_folder_of(IMAGE, target)
+
+
+def open_folder(kind: Kind, target: Target, labels: bool, classes: Sequence[str] | None) -> Files:
+    """`labels=False` takes every file at any depth, unlabelled. `classes` fixes the numbering."""
+    target.check_no_split()
+    if not target.is_folder:
+        raise UsageError(f"a folder of {kind.column} files is opened by its own path, not by a list or a glob")
+    if not isinstance(labels, bool):
+        raise UsageError("a folder's labels are its subfolders: to give your own, open a list of paths")
+    folder = target.path
+    counts: Counter[str] = Counter()  # by subfolder, in order; "" is the folder itself
+
+    def counted(names: Iterator[str]) -> Iterator[str]:
+        for name in names:
+            counts[name[: max(name.find("/"), 0)]] += 1
+            yield name
+
+    source = Files(folder, counted(names_in(kind, folder)), kind)
+    filled = [name for name in counts if name]
+    if not counts:
+        raise DataError(f"{folder} holds no {kind.column} files")
+    if not labels or not filled:
+        return source
+    if counts[""]:
+        raise UsageError(
+            f"{folder} has {counts['']} {kind.column} file(s) of its own beside folders of them, "
+            f"such as {filled[0]!r}: move those into a class's folder, or pass labels=False to take them all unlabelled"
+        )
+    if classes is None and {name.lower() for name in filled} <= SPLITS.keys():
+        raise UsageError(f"{folder} holds the splits {quoted(filled)}: open one, as with split={filled[0]!r}")
+    # An empty folder keeps its number, so that a split with no file of some class still agrees with the rest.
+    empty = [name for name in listing(folder)[1] if name not in counts and listing(folder / name) == ([], [])]
+    source.number_classes(filled + empty, np.repeat(np.arange(len(filled)), list(counts.values())), classes)
+    return source
+
+
+def names_in(
+    kind: Kind, folder: Path, prefix: str = "", above: frozenset[tuple[int, int]] = frozenset()
+) -> Iterator[str]:
+    """Its files' names at any depth, in sorted order. Links are followed, except back to a folder `above`."""
+    status = folder.stat()
+    if (identity := (status.st_dev, status.st_ino)) in above:
+        return
+    files, folders = listing(folder)
+    yield from (prefix + name for name in files if kind.names(name))
+    for name in folders:
+        yield from names_in(kind, folder / name, f"{prefix}{name}/", above | {identity})

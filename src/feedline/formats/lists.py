@@ -1,0 +1,125 @@
+"""Files named one by one: in a Python list, or in a text file."""
+
+import os
+from array import array
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from feedline.core.errors import DataError, UsageError
+from feedline.core.ragged import Array
+from feedline.formats.image_files import Files
+from feedline.formats.kinds import IMAGE, Kind, kind_of
+from feedline.formats.list_files import NUMBER, Entry, ListFile, parse_range
+from feedline.formats.target import PathLike, Target
+
+
+@dataclass
+class Listed:
+    files: Files
+    #: Each file's start and end, if the list gives any.
+    ranges: Array | None = None
+    #: The header's names for those two.
+    range_headings: str = ""
+
+
+def is_list_of(kind: Kind, target: Target) -> bool:
+    """A lone file counts as a list of one. A text that names any image is a list of images."""
+    if target.entries:
+        first = target.entries[0]
+        return kind.names(str(first[0] if isinstance(first, list | tuple) else first))
+    if target.is_folder or kind_of(target.path.name):
+        return not target.is_folder and kind.names(target.path.name)
+    start = target.head(target.path)
+    # UTF-16 counts here, so that `open` can say what is wrong with it.
+    is_text = b"\0" not in start or start.startswith((b"\xff\xfe", b"\xfe\xff"))
+    text = start.replace(b"\0", b"").decode("latin-1")
+    if not is_text or text.lstrip("\xef\xbb\xbf \r\n").startswith("{"):
+        return False
+    return bool(kind.path_end.search(text)) and (kind is IMAGE or not IMAGE.path_end.search(text))
+
+
+def open_list(
+    kind: Kind,
+    target: Target,
+    root: PathLike | None,
+    labels: Sequence[Any] | None,
+    classes: Sequence[str] | None,
+    encoding: str,
+) -> Listed:
+    """Paths are relative to `root`. For a file that is its own folder by default, and they must stay within it."""
+    target.check_no_split()
+    if not target.entries and not kind.names((file := target.path).name):
+        if labels is not None:
+            raise UsageError("labels= is for a Python list of paths: a file has its own")
+        folder = Path(os.path.abspath(file.parent if root is None else root))
+        try:
+            with file.open(encoding=encoding) as lines:
+                table = ListFile(kind, file, lines)
+                return replace(
+                    _gather(kind, folder, table.entries(folder), classes), range_headings=table.range_headings
+                )
+        except UnicodeError as error:
+            raise DataError(f"{file} is not {encoding} text: save it as UTF-8, or give encoding= ({error})") from None
+    items = target.entries or [target.path]
+    if labels is not None and (np.ndim(labels) != 1 or len(labels) != len(items)):
+        raise UsageError(f"labels= needs one label for each of the {len(items)} paths")
+    entries = [_entry(kind, item) for item in (items if labels is None else zip(items, labels, strict=True))]
+    paths = [os.path.abspath(os.path.join(root or "", entry.path)) for entry in entries]
+    folder = Path(os.path.commonpath([os.path.dirname(path) for path in paths]))
+    skipped = len(os.path.join(folder, ""))
+    shortened = (entry._replace(path=path[skipped:]) for path, entry in zip(paths, entries, strict=True))
+    return _gather(kind, folder, shortened, classes)
+
+
+def _entry(kind: Kind, item: Any) -> Entry:
+    if not isinstance(item, list | tuple):
+        return Entry(os.fspath(item), None)
+    if not kind.has_ranges or len(item) == 2:
+        return Entry(os.fspath(item[0]), str(item[1]))
+    if len(item) != 4:
+        raise UsageError(f"{item!r} is not a path, (path, label) or (path, label, start, end)")
+    label, start, end = ("" if cell is None else str(cell) for cell in item[1:])
+    return Entry(os.fspath(item[0]), label or None, parse_range(start, end, repr(item)))
+
+
+def _gather(kind: Kind, folder: Path, entries: Iterable[Entry], classes: Sequence[str] | None) -> Listed:
+    numbers: dict[str | None, int] = {}
+    which, bounds = array("q"), array("d")
+
+    def paths() -> Iterator[str]:
+        for entry in entries:
+            which.append(numbers.setdefault(entry.label, len(numbers)))
+            if kind.has_ranges:
+                bounds.extend(entry.range)
+            yield entry.path
+
+    source = Files(folder, paths(), kind)
+    listed = Listed(source, np.reshape(bounds, (-1, 2)) if bounds else None)
+    names = [name for name in numbers if name is not None]
+    if not names:
+        return listed
+    if None in numbers:
+        raise UsageError(f"entry {which.index(numbers[None])} of the list has no label, though others have")
+    values = [_number(name) for name in names]
+    is_number = np.array([value is not None for value in values])[which]
+    if (classes is not None and set(names) <= set(classes)) or is_number.mean() < 0.5:
+        source.number_classes(names, np.asarray(which), classes)
+    elif not is_number.all():
+        raise DataError(
+            f"{folder}: the label {names[values.index(None)]!r} is a name, and most are numbers: "
+            "correct it, or list them all in classes="
+        )
+    else:
+        are_whole = all(value == int(value) and abs(value) < 1 << 63 for value in filter(None, values))
+        source.labels = np.array(list(map(int if are_whole else float, values)))[which]  # type: ignore[arg-type]
+        source.classes = None if classes is None else list(classes)
+    return listed
+
+
+def _number(label: str) -> Decimal | None:
+    return Decimal(label) if NUMBER.fullmatch(label) else None
