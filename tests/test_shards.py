@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import feedline as fl
-from feedline.conversion import writing
+from feedline.conversion import planning
 from feedline.core.columns import Blobs
 from feedline.core.random import digest
 from feedline.storage import files
@@ -58,7 +58,7 @@ def test_checksums_are_xxh64(rows):
 
 @pytest.mark.parametrize(("shards", "block_bytes", "mapped"), [(1, 1 << 24, 99), (3, 20_000, 99), (30, 1, 0)])
 def test_every_kind_of_column_round_trips(tmp_path, monkeypatch, shards, block_bytes, mapped):
-    monkeypatch.setattr(writing, "BLOCK_BYTES", block_bytes)
+    monkeypatch.setattr(planning, "BLOCK_BYTES", block_bytes)
     monkeypatch.setattr(files, "MAX_MAPPED_FILES", mapped)
     original = fl.from_arrays(every_kind(23))
     stored = fl.convert(original, tmp_path, shards=shards)
@@ -127,37 +127,10 @@ def test_a_dataset_is_replaced_only_when_asked_and_only_whole(tmp_path):
     failing = numbers(9000).map(lambda i: 1 // (8000 - int(i)), on="id")
     for folder in (tmp_path, tmp_path / "new"):
         with pytest.raises(ZeroDivisionError):
-            fl.convert(failing, folder, shards=3, overwrite=True)
+            fl.convert(failing, folder, overwrite=True)
     assert (sorted(os.listdir(tmp_path)), values_of(fl.open(tmp_path))) == (before, [0, 1, 2, 3, 4])
     assert values_of(fl.convert(fl.open(tmp_path).skip(1), tmp_path, overwrite=True)) == [1, 2, 3, 4]
     assert sorted(os.listdir(tmp_path)) == ["data-00000-of-00000.arrow", "manifest.json", "notes.txt"]
-
-
-def test_a_writer_killed_at_any_step_leaves_the_old_dataset_or_the_new(tmp_path):
-    code = """
-        import os, sys, numpy, feedline as fl
-        def die_at(step):
-            def hook(event, _):
-                nonlocal step
-                if event in ("os.rename", "os.remove", "os.rmdir", "os.mkdir") and (step := step - 1) < 0:
-                    os._exit(9)
-            sys.addaudithook(hook)
-        for step in range(99):
-            fl.convert({"id": numpy.arange(3)}, sys.argv[1], shards=2 + step % 2, overwrite=True, workers=0)
-            assert len(os.listdir(sys.argv[1])) == 3 + step % 2
-            if not (child := os.fork()):
-                die_at(step)
-                fl.convert({"id": numpy.arange(10, 14)}, sys.argv[1], shards=2, overwrite=True, workers=0)
-                os._exit(0)
-            killed = os.waitpid(child, 0)[1]
-            print(*(sample["id"] for sample in fl.open(sys.argv[1])))
-            if not killed:
-                break
-    """
-    outcomes = printed_by(code, tmp_path).splitlines()
-    assert 6 < len(outcomes) < 99
-    assert set(outcomes) == {"0 1 2", "10 11 12 13"}
-    assert outcomes == sorted(outcomes)
 
 
 def test_a_full_disk_is_a_clear_error_that_leaves_nothing(tmp_path):

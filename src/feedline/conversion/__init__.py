@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from feedline import opening
@@ -11,8 +10,10 @@ from feedline.core.source import Stream
 from feedline.dataset import Dataset
 from feedline.engine import rules
 from feedline.formats.target import PathLike
+from feedline.storage.stores import is_url
 
 WRITTEN_FORMATS = ("feedline", "tfrecord", "mxnet", "paddle", "mindrecord", "webdataset")
+ENGINES = ("local", "ray")
 MAX_SHARDS = 100_000
 
 
@@ -29,43 +30,61 @@ def convert(
     workers: int | None = None,
     overwrite: bool = False,
     progress: bool | None = None,
+    engine: str = "local",
+    storage_options: Mapping[str, Any] | None = None,
+    maps_version: str | None = None,
 ) -> Dataset:
-    """Write `source` to shards in the folder `output`, and open the result.
+    """Write `source` to shards in the folder or URL `output`, and open the result.
 
     `source` is a Dataset, or anything that `open`, `from_arrays`, `from_items` or `from_generator` takes.
     `buffer` is for shuffling a stream. The progress bar shows on a terminal unless `progress` says otherwise.
+
+    An interrupted conversion keeps the finished shards that would come out the same, which it finds by reading
+    their records again. Python maps run again for that too, unless `maps_version` is as it was: it is your word
+    that they still do the same. `engine="ray"` writes each shard as a Ray task.
     """
-    from feedline.conversion.writing import Conversion  # only now, since it loads Arrow and Numba
+    from feedline.conversion.planning import Conversion  # only now, since it loads Arrow and Numba
+    from feedline.formats.shards.staging import DRAFTS
+    from feedline.storage.outputs import output_at
 
     check_choice("format", format, WRITTEN_FORMATS)
+    check_choice("engine", engine, ENGINES)
+    if not isinstance(maps_version, str | None):
+        raise UsageError(f"maps_version must be text, such as 'tokenizer-2', not {maps_version!r}")
     if shards is not None and check_count("shards", shards) > MAX_SHARDS:
         raise UsageError(f"shards is over the limit of {MAX_SHARDS:,}")
     if not isinstance(prefix, str) or not prefix or "/" in prefix or "\0" in prefix:
         raise UsageError(f"prefix must be the start of a file's name, not {prefix!r}")
     workers = None if workers is None else check_count("workers", workers, least=0)
     seed = check_count("seed", seed, least=0)
-    dataset = _as_dataset(source)
+    place = output_at(output, storage_options, DRAFTS)
+    remote: dict[str, Any] = {} if storage_options is None else {"storage_options": storage_options}
+    dataset = _as_dataset(source, remote)
+    is_stream = isinstance(dataset.recipe.source, Stream)
+    if is_stream and engine == "ray":
+        raise UsageError("Ray's tasks cannot share a stream: convert it without Ray, or cache() it first")
     rules.check_unbatched(dataset.recipe, "convert")
     rules.check_finite(dataset.recipe, "convert")
     if shuffle:
-        dataset = dataset.shuffle(buffer if isinstance(dataset.recipe.source, Stream) else None)
-    folder = Path(output).expanduser().absolute()
+        dataset = dataset.shuffle(buffer if is_stream else None)
+    settings = shards, prefix, seed, workers, engine, overwrite, maps_version, progress
     try:
-        written = Conversion(dataset, folder, shards, prefix, seed, workers, overwrite, progress).run(format)
+        names = Conversion(dataset, place, format, *settings).run()
     except OSError as error:
         if hasattr(error, "__notes__"):
             raise  # from the user's own code, and its note names the record
-        raise DataError(f"the dataset cannot be written to {folder}: {error}") from error
-    return opening.open(folder if format == "feedline" else written, format=format)
+        raise DataError(f"the dataset cannot be written to {place}: {error}") from error
+    written = str(place) if format == "feedline" else [f"{place}/{name}" for name in names]
+    return opening.open(written, format=format, **(remote if place.is_remote else {}))
 
 
-def _as_dataset(source: Any) -> Dataset:
+def _as_dataset(source: Any, remote: dict[str, Any]) -> Dataset:
     if isinstance(source, Dataset):
         return source
     if isinstance(source, Mapping):
         return opening.from_arrays(source)
     if _is_path(source) or (isinstance(source, list | tuple) and source and _is_path_or_labelled_path(source[0])):
-        return opening.open(source)
+        return opening.open(source, **(remote if is_url(source if _is_path(source) else source[0]) else {}))
     return opening.from_items(source) if hasattr(source, "__getitem__") else opening.from_generator(source)
 
 

@@ -1,7 +1,6 @@
 """Deals rows to the writers of a dataset's files, whatever their format."""
 
-from collections.abc import Callable, Iterator, Sequence
-from itertools import pairwise
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
@@ -21,26 +20,24 @@ class Writer(Protocol[Result]):
     def finish(self) -> Result: ...
 
 
-def deal(
-    steps: Iterator[Rows], open_writer: Callable[[int], Writer[Result]], count: int, length: int | None
+def in_runs(
+    steps: Iterator[Rows], open_writer: Callable[[int], Writer[Result]], spans: Mapping[int, range]
 ) -> list[Result]:
-    """In even runs if the `length` is known, and otherwise in turn."""
-    if length is None:
-        return _in_turn(steps, [open_writer(number) for number in range(count)])
+    """Each numbered file in turn takes as many rows as its span has."""
     results, rows = [], list[Any]([[]])
-    for number, (start, stop) in enumerate(pairwise(n * length // count for n in range(count + 1))):
+    for number, span in spans.items():
         writer = open_writer(number)
-        while room := stop - start - writer.rows:
+        while room := len(span) - writer.rows:
             rows = rows if len(rows[0]) else next(steps)
             writer.add([part[:room] for part in rows])
             rows = [part[room:] for part in rows]
         results.append(writer.finish())
     if len(rows[0]) or next(steps, None):  # which also lets a generator raise after its last item
-        raise DataError(f"the dataset has more than the {length} records that it reported")
+        raise DataError(f"the dataset has more than the {sum(map(len, spans.values()))} records that it reported")
     return results
 
 
-def _in_turn(steps: Iterator[Rows], writers: list[Writer[Result]]) -> list[Result]:
+def in_turn(steps: Iterator[Rows], writers: Sequence[Writer[Result]]) -> list[Result]:
     dealt = 0
     for rows in steps:
         count = len(rows[0])

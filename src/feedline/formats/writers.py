@@ -1,6 +1,5 @@
 """What the writers of other frameworks' formats share."""
 
-import os
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
@@ -13,16 +12,20 @@ from feedline.core.columns import Sample, to_samples
 from feedline.core.errors import UsageError
 from feedline.core.schema import Field, Schema
 from feedline.formats.shards.manifest import shard_name
-from feedline.storage.publish import sync
+
+#: The name of any file that these writers make, in any format and any number of files.
+WRITTEN_NAME = re.compile(r"(?P<prefix>.+)(-[0-9]+-of-[0-9]+(\.(tfrecord|rec|idx|tar))?|\.mindrecord[0-9]*(\.db)?)")
 
 
 class RecordWriter(ABC):
-    """Writes file `number` of `paths`. It holds no descriptor between calls, so there may be thousands."""
+    """Writes file `number` of `names`. It holds no descriptor between calls, so there may be thousands."""
 
     suffix = ""
+    #: It never goes back to what it has written, so that can be uploaded and deleted at once.
+    only_appends = True
 
-    def __init__(self, paths: Sequence[Path], number: int, schema: Schema) -> None:
-        self.path = paths[number]
+    def __init__(self, folder: Path, names: Sequence[str], number: int, schema: Schema) -> None:
+        self.path = folder / names[number]
         self.number = number
         self.schema = schema
         self.rows = 0
@@ -31,14 +34,6 @@ class RecordWriter(ABC):
     @classmethod
     def file_name(cls, prefix: str, number: int, count: int) -> str:
         return shard_name(prefix, number, count, cls.suffix)
-
-    @classmethod
-    def files_in(cls, folder: Path, prefix: str) -> list[str]:
-        """What an earlier conversion with this prefix left, in any format and any number of files."""
-        pattern = re.compile(
-            rf"{re.escape(prefix)}(-[0-9]+-of-[0-9]+(\.(tfrecord|rec|idx|tar))?|\.mindrecord[0-9]*(\.db)?)"
-        )
-        return sorted(filter(pattern.fullmatch, os.listdir(folder))) if folder.is_dir() else []
 
     def add(self, columns: Sequence[Any]) -> None:
         samples = to_samples(dict(zip(self.schema, columns, strict=True)))
@@ -49,8 +44,8 @@ class RecordWriter(ABC):
     def encode(self, samples: Sequence[Sample]) -> Iterable[Any]:
         """The bytes that these samples add to the file. `rows` is the number of the first."""
 
-    def finish(self) -> None:
-        sync(self.path)
+    def finish(self) -> None:  # noqa: B027 (most formats have no ending)
+        """Write whatever ends the file."""
 
     def append(self, chunks: Iterable[Any]) -> None:
         with self.path.open("ab") as file:

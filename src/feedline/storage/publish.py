@@ -22,15 +22,6 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
-def replace_text(path: Path, text: str, scratch: Path) -> None:
-    """Readers see the old file or the new one. `scratch` is a folder on the same file system."""
-    draft = scratch / path.name
-    draft.write_text(text, encoding="utf-8")
-    sync(draft)
-    draft.replace(path)
-    sync(path.parent)
-
-
 @contextmanager
 def sole_writer(folder: Path) -> Iterator[None]:
     """Hold a lock on `folder` that ends with the process, so that a killed writer blocks no later one."""

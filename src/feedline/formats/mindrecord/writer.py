@@ -38,13 +38,15 @@ _PLACES = (
 
 
 class Writer(RecordWriter):
-    def __init__(self, paths: Sequence[Path], number: int, schema: Schema) -> None:
-        if len(paths) > MAX_FILES:
+    only_appends = False
+
+    def __init__(self, folder: Path, names: Sequence[str], number: int, schema: Schema) -> None:
+        if len(names) > MAX_FILES:
             raise UsageError(f"a MindRecord set has at most {MAX_FILES} files: use fewer shards")
         self._fields = {name: _description(name, field) for name, field in schema.items()}
         self._blobs = sorted(name for name, field in schema.items() if field.shape or field == BYTES)
-        super().__init__(paths, number, schema)
-        self._addresses = [path.name for path in paths]
+        super().__init__(folder, names, number, schema)
+        self._addresses = list(names)
         self._groups: list[list[int]] = []  # each one's first row, end row, and bytes of blobs and of scalars
         with closing(sqlite3.connect(f"{self.path}.db")) as database, database:
             columns = ", ".join(f"{name} INT NOT NULL" for name in _PLACES)
@@ -116,7 +118,6 @@ class Writer(RecordWriter):
         with self.path.open("r+b") as file:
             file.write(struct.pack("<Q", len(text)) + text)
             file.truncate(max(file.seek(0, 2), HEADER_BYTES))
-        super().finish()
 
     def _blob(self, sample: Sample) -> bytes:
         parts = []

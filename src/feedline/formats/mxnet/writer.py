@@ -44,7 +44,7 @@ def _body(value: Any) -> bytes:
 class Writer(RecordWriter):
     suffix = ".rec"
 
-    def __init__(self, paths: Sequence[Path], number: int, schema: Schema) -> None:
+    def __init__(self, folder: Path, names: Sequence[str], number: int, schema: Schema) -> None:
         self._bodies = [name for name, field in schema.items() if field == BYTES or _is_image(field)]
         self._labels = [name for name, field in schema.items() if field.is_numeric and len(field.shape) < 2]
         if len(self._bodies) != 1 or len(self._labels) > 1 or len(schema) > 1 + len(self._labels):
@@ -52,7 +52,7 @@ class Writer(RecordWriter):
                 "an MXNet record holds one column of bytes or of uint8 images, and one of labels, "
                 f"not {quoted(schema)}: select those"
             )
-        super().__init__(paths, number, schema)
+        super().__init__(folder, names, number, schema)
         self._size, self._idx = 0, self.path.with_suffix(".idx")
         self._idx.touch()
 

@@ -22,11 +22,11 @@ PROTOCOL = 3
 
 
 class Writer(RecordWriter):
-    def __init__(self, paths: Sequence[Path], number: int, schema: Schema) -> None:
+    def __init__(self, folder: Path, names: Sequence[str], number: int, schema: Schema) -> None:
         for name, field in schema.items():
             if field.dtype == "object":  # which might not load again
                 raise unsupported("Paddle RecordIO", name, field)
-        super().__init__(paths, number, schema)
+        super().__init__(folder, names, number, schema)
         self.path.with_name(NAMES_FILE).write_text(json.dumps(list(schema)))
 
     def encode(self, samples: Sequence[Sample]) -> Iterator[bytes]:
@@ -37,7 +37,6 @@ class Writer(RecordWriter):
     def finish(self) -> None:
         if not self.rows:  # a chunk of nothing, so that the file can be recognised
             self.append([CHUNK.pack(MAGIC, 0, SNAPPY, 0, 0)])
-        super().finish()
 
 
 def _plain(value: Any) -> Any:

@@ -1,78 +1,197 @@
 """Replaces a folder's dataset so that, whenever the writer dies, the old one or the new one is there whole.
 
-Shards are written to a staging folder. One atomic write of the manifest then switches to them where they
-lie, and only after that do they move to their places.
+Files are written to a staging folder. One atomic write then switches to them where they lie, and only after
+that do they go to their places. That write is the manifest, for shards on a disk, and otherwise a marker that
+sends readers to the staging folder. In an object store, where moving means copying, shards whose names are
+free go straight to their places, and the manifest follows.
 """
 
-import shutil
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import replace
-from pathlib import Path
+from __future__ import annotations
 
-from feedline.core.errors import DataError, UsageError
+import json
+import os
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from feedline.core.errors import DataError, FeedlineError, UsageError
+from feedline.core.random import digest
 from feedline.formats.shards.manifest import MANIFEST, STAGING, Manifest
-from feedline.storage.publish import replace_text, sole_writer, sync
+from feedline.formats.target import listing
+from feedline.storage.outputs import Folder, Output
+
+DRAFTS, RECEIPTS, CLAIM = (f"{STAGING}/.{name}" for name in ("drafts", "receipts", "claim"))
+#: The staged files are the folder's dataset; or they are one of its datasets, beside those with other prefixes.
+READY, READY_BESIDE_OTHERS = (f"{STAGING}/.{name}" for name in ("ready", "ready-beside-others"))
+
+
+def published_in(folder: Path) -> Path:
+    """Where a folder's dataset lies: in the folder, unless its files are still on their way there."""
+    if not (folder / STAGING).is_dir():
+        return folder
+    if (folder / READY).exists():
+        return folder / STAGING
+    if (folder / READY_BESIDE_OTHERS).exists():
+        raise DataError(f"a conversion is putting its files into {folder}, or was killed as it did: run it again")
+    if listing(folder) == ([], []):
+        raise DataError(f"a conversion to {folder} is still running, or did not finish")
+    return folder
+
+
+@dataclass(frozen=True)
+class Staging:
+    """One conversion's hold on its output. It is sent to every process that writes shards."""
+
+    output: Output
+    token: str
+    #: The files go straight to their places.
+    is_direct: bool
+
+    @property
+    def within(self) -> str:
+        return "" if self.is_direct else STAGING
+
+    def place_of(self, name: str) -> str:
+        return name if self.is_direct else f"{STAGING}/{name}"
+
+    def check_claim(self) -> None:
+        """An object store has no locks, so the latest conversion to begin wins, and the others stop here."""
+        if read_note(self.output, CLAIM).get("token") != self.token:
+            raise UsageError(
+                f"another conversion has taken over {self.output}, or this machine cannot see it: "
+                "convert on one rank only, and with Ray to a URL or to a folder that all nodes share"
+            )
+
+    def keep_only(self, names: Collection[str]) -> None:
+        """Delete what earlier conversions wrote and never published, but for these files."""
+        unused = _unpublished(self.output) - (set(names) if self.is_direct else set())
+        staged = {f"{STAGING}/{name}" for name in self.output.sizes(STAGING) if self.is_direct or name not in names}
+        self.output.delete(unused | staged - {CLAIM})
+
+    def publish_shards(self, manifest: Manifest) -> None:
+        names, old = [shard.file for shard in manifest.shards], _shards_in(self.output)
+        self.check_claim()
+        if self.is_direct:
+            self.output.write(MANIFEST, manifest.to_json().encode())
+            _clear(self.output)
+        elif self.output.is_remote:
+            self.output.write(self.place_of(MANIFEST), manifest.to_json().encode())
+            self.publish_files([*names, MANIFEST], [], has_company=False)
+        else:
+            self.output.write(MANIFEST, replace(manifest, replacing=sorted({*old} - {*names})).to_json().encode())
+            settle(self.output)
+
+    def publish_files(self, names: Sequence[str], older: Sequence[str], has_company: bool) -> None:
+        old = _shards_in(self.output)
+        note = {"files": names, "stale": [*([MANIFEST] if old else []), *old, *older]}
+        self.check_claim()
+        write_note(self.output, READY_BESIDE_OTHERS if has_company else READY, note)
+        settle(self.output)
 
 
 @contextmanager
-def staging(folder: Path, names: Sequence[str], overwrite: bool) -> Iterator[Path]:
-    """The empty folder to write the shards `names` to. Call `publish` before leaving."""
-    is_new = not folder.exists()
-    folder.mkdir(parents=True, exist_ok=True)
-    with sole_writer(folder):
-        if not overwrite:
-            check_free(folder, names)
-        _tidy(folder)  # after a writer that was killed
-        (folder / STAGING).mkdir()
-        try:
-            yield folder / STAGING
-        finally:
-            _tidy(folder)
-            if is_new and not any(folder.iterdir()):
-                folder.rmdir()
-
-
-def check_free(folder: Path, names: Sequence[str] = ()) -> None:
-    if taken := next((name for name in (MANIFEST, *names) if (folder / name).exists()), None):
-        raise UsageError(f"{folder} already holds {taken}: choose another folder, or pass overwrite=True (--overwrite)")
-
-
-def publish(folder: Path, manifest: Manifest) -> None:
-    old, new = _current(folder), {shard.file for shard in manifest.shards}
-    stale = [shard.file for shard in old.shards if shard.file not in new] if old else []
-    sync(folder / STAGING)
-    replace_text(folder / MANIFEST, replace(manifest, replacing=stale).to_json(), folder / STAGING)
-
-
-def publish_files(folder: Path, older: Sequence[str]) -> None:
-    """For formats with no manifest to switch. While the staging folder is there, `open` refuses the folder."""
-    if old := _current(folder):
-        older = [*older, MANIFEST, *(shard.file for shard in old.shards)]
-    for name in older:
-        (folder / name).unlink(missing_ok=True)
-    for path in list((folder / STAGING).iterdir()):
-        path.replace(folder / path.name)
-    sync(folder)
-
-
-def _tidy(folder: Path) -> None:
-    """Move published shards to their places, and delete any that were never published."""
-    manifest = _current(folder)
-    if manifest is not None and manifest.replacing is not None:
-        (folder / STAGING).mkdir(exist_ok=True)
-        for shard in manifest.shards:
-            manifest.path_of(folder, shard).replace(folder / shard.file)
-        for name in manifest.replacing:
-            (folder / name).unlink(missing_ok=True)
-        sync(folder)
-        replace_text(folder / MANIFEST, replace(manifest, replacing=None).to_json(), folder / STAGING)
-    with suppress(FileNotFoundError):
-        shutil.rmtree(folder / STAGING)
-
-
-def _current(folder: Path) -> Manifest | None:
+def staged(output: Output, shards: Sequence[str]) -> Iterator[Staging]:
+    """`shards` are the names of the files to come, if a manifest will list them. Publish before leaving."""
+    old = _shards_in(output)
+    is_direct = output.is_remote and bool(shards) and set(shards).isdisjoint(old)
+    staging = Staging(output, os.urandom(8).hex(), is_direct)
+    output.delete_tree(DRAFTS)
+    # Whichever of these files the manifest does not list, before the switch or after it, are ours to delete.
+    files = sorted(_unpublished(output).union([*shards, *old] if is_direct else []))
     try:
-        return Manifest.read(folder)
-    except DataError:
+        write_note(output, CLAIM, {"token": staging.token, "files": files})
+        yield staging
+    except BaseException:
+        with suppress(OSError, FeedlineError):
+            if read_note(output, CLAIM).get("token", staging.token) == staging.token:
+                _tidy_after_failure(output)
+        raise
+
+
+def check_free(output: Output, names: Sequence[str]) -> None:
+    present = output.sizes().keys() - _unpublished(output)
+    if taken := next((name for name in names if name in present), None):
+        raise UsageError(f"{output} already holds {taken}: choose another folder, or pass overwrite=True (--overwrite)")
+
+
+def settle(output: Output) -> None:
+    """If a dataset has been switched to, bring its files to their places. A kill may have cut that short."""
+    for marker in (READY, READY_BESIDE_OTHERS):
+        if note := read_note(output, marker):
+            _copy_into_place(output, _plain(note["files"]), _plain(note["stale"]))
+            output.delete([marker])
+            output.sync(STAGING)
+            _clear(output)
+        elif output.read(marker) is not None:
+            raise DataError(f"{output}/{marker} is damaged: the files beside it are the dataset, so move them up")
+    if isinstance(output, Folder) and (manifest := _current(output)) and manifest.replacing is not None:
+        for shard in manifest.shards:
+            manifest.path_of(output.path, shard).replace(output.path / shard.file)
+        output.delete(manifest.replacing)
+        output.sync()
+        output.write(MANIFEST, replace(manifest, replacing=None).to_json().encode())
+        _clear(output)
+
+
+def write_note(output: Output, name: str, note: dict[str, Any], durably: bool = True) -> None:
+    text = json.dumps(note).encode()
+    output.write(name, digest(text).encode() + b"\n" + text, durably)
+
+
+def read_note(output: Output, name: str) -> dict[str, Any]:
+    """Empty if it is missing or damaged."""
+    checksum, _, text = (output.read(name) or b"").partition(b"\n")
+    return dict(json.loads(text)) if checksum == digest(text).encode() else {}
+
+
+def _copy_into_place(output: Output, files: list[str], stale: list[str]) -> None:
+    """Programs that read the folder without us never meet old files among the new, nor a manifest that is ahead."""
+    present = output.sizes()
+    leaving = [name for name in dict.fromkeys((*stale, *files)) if name in present]
+    output.delete(name for name in leaving if name == MANIFEST)
+    output.delete(name for name in leaving if name != MANIFEST)
+    for names in ([name for name in files if name != MANIFEST], [name for name in files if name == MANIFEST]):
+        output.each(lambda name: output.copy(f"{STAGING}/{name}", name), names)
+    output.sync()
+
+
+def _tidy_after_failure(output: Output) -> None:
+    """Only finished shards stay, for the next conversion to go on from."""
+    output.delete_tree(DRAFTS)
+    settle(output)
+    if not output.sizes(RECEIPTS):
+        _clear(output)
+
+
+def _clear(output: Output) -> None:
+    output.delete(_unpublished(output))
+    output.delete_tree(STAGING)
+
+
+def _unpublished(output: Output) -> set[str]:
+    """The shards outside the staging folder that are ours, and in no dataset."""
+    claimed = _plain(read_note(output, CLAIM).get("files", []))
+    return set(claimed).difference(_shards_in(output)) if claimed else set()
+
+
+def _plain(names: list[str]) -> list[str]:
+    if stray := next((name for name in names if "/" in name), None):
+        raise DataError(f"a note in {STAGING} names {stray!r}, which is not in its own folder")
+    return names
+
+
+def _shards_in(output: Output) -> list[str]:
+    manifest = _current(output)
+    return [] if manifest is None else [shard.file for shard in manifest.shards]
+
+
+def _current(output: Output) -> Manifest | None:
+    if (content := output.read(MANIFEST)) is None:
         return None
+    with TemporaryDirectory() as folder, suppress(DataError):
+        Path(folder, MANIFEST).write_bytes(content)
+        return Manifest.read(Path(folder))
+    return None

@@ -11,7 +11,6 @@ from feedline.core.columns import concatenate
 from feedline.core.random import digest
 from feedline.formats.shards import layout
 from feedline.formats.shards.manifest import ShardEntry
-from feedline.storage.publish import sync
 
 
 class ShardWriter:
@@ -40,8 +39,7 @@ class ShardWriter:
             self._write_block()
         self._writer.close()
         self._sink.write_out()
-        sync(self._path)
-        return ShardEntry(self._path.name, self.rows, self._path.stat().st_size, self._digest)
+        return ShardEntry(self._path.name, self.rows, self._sink.size, self._digest)
 
     def _write_block(self) -> None:
         block: list[Any] = [concatenate(pieces) for pieces in zip(*self._waiting, strict=True)]
@@ -56,7 +54,7 @@ class _Appender(io.RawIOBase):
     """A file that is open only during `write_out`."""
 
     def __init__(self, path: Path) -> None:
-        self._path, self._buffers = path, list[Any]()
+        self._path, self._buffers, self.size = path, list[Any](), 0
 
     def writable(self) -> bool:
         return True
@@ -68,5 +66,5 @@ class _Appender(io.RawIOBase):
     def write_out(self) -> None:
         with self._path.open("ab") as file:
             # One large write lets Linux cache it in huge pages, where random reads miss the TLB less often.
-            file.write(b"".join(self._buffers))
+            self.size += file.write(b"".join(self._buffers))
         self._buffers.clear()

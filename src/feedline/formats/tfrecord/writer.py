@@ -37,13 +37,13 @@ def framed(payload: bytes) -> bytes:
 class Writer(RecordWriter):
     suffix = ".tfrecord"
 
-    def __init__(self, paths: Sequence[Path], number: int, schema: Schema) -> None:
+    def __init__(self, folder: Path, names: Sequence[str], number: int, schema: Schema) -> None:
         for name, field in schema.items():
             if field.dtype.startswith(("object", "complex")) or (_is_sequence(field) and field.varying_axes > 2):
                 raise unsupported("TFRecord", name, field)
             if field.varying_axes > 1 and not _is_sequence(field):  # the shape could not be recovered
                 raise unsupported("TFRecord", name, field)
-        super().__init__(paths, number, schema)
+        super().__init__(folder, names, number, schema)
 
     def encode(self, samples: Sequence[Sample]) -> Iterator[bytes]:
         for sample in samples:

@@ -24,11 +24,11 @@ _USABLE_KEY = re.compile(r"(?!/|__|(.*/)?\.\./)(.*/)?[^./]+")
 class Writer(RecordWriter):
     suffix = ".tar"
 
-    def __init__(self, paths: Sequence[Path], number: int, schema: Schema) -> None:
+    def __init__(self, folder: Path, names: Sequence[str], number: int, schema: Schema) -> None:
         self._fields = {name: _field_for(name, field) for name, field in schema.items() if name != KEY}
         if len(set(self._fields.values())) < len(self._fields) or schema.get(KEY, TEXT) != TEXT or not self._fields:
             raise UsageError(f"WebDataset needs columns that differ in more than letter case, and {KEY} to be text")
-        super().__init__(paths, number, schema)
+        super().__init__(folder, names, number, schema)
         note = {name: (self._fields.get(name), field.dtype, field.shape) for name, field in schema.items()}
         self.append([tarfile.TarInfo.create_pax_global_header({COLUMNS_NOTE: json.dumps(note)})])
         self._latest_key = ""
@@ -47,7 +47,6 @@ class Writer(RecordWriter):
 
     def finish(self) -> None:
         self.append([bytes(2 * BLOCK)])
-        super().finish()
 
 
 def _field_for(name: str, field: Field) -> str:

@@ -33,7 +33,7 @@ class Conform(Stage):
         return {name: conform(name, columns[name], field) for name, field in self.schema.items()}
 
 
-class Encode(Conform):
+class Pack(Conform):
     """Conforming columns in, and a shard's parts out, by number, with their checksums last."""
 
     def run(self, columns: Columns, chunk: Chunk) -> Columns:

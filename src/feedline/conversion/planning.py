@@ -1,0 +1,140 @@
+"""Sizes a conversion, has its shards written, and publishes them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from feedline.conversion import sameness
+from feedline.conversion.packing import Conform, Pack
+from feedline.conversion.ray_tasks import run_on_ray
+from feedline.conversion.reading import Reader
+from feedline.conversion.receipts import Receipt, take_stock
+from feedline.conversion.writing import Job
+from feedline.core.columns import size_in_bytes
+from feedline.core.errors import UsageError
+from feedline.core.progress import progress_bar
+from feedline.core.random import digest
+from feedline.dataset import Dataset
+from feedline.engine.launcher import default_workers
+from feedline.engine.pipeline import Pipeline
+from feedline.engine.plan import Plan
+from feedline.engine.scan import schedule_for
+from feedline.engine.stages import Stage
+from feedline.formats.shards import layout
+from feedline.formats.shards.manifest import MANIFEST, Manifest, shard_name
+from feedline.formats.shards.staging import Staging, check_free, settle, staged
+from feedline.formats.shards.writer import ShardWriter
+from feedline.formats.writers import WRITTEN_NAME, RecordWriter
+from feedline.storage.outputs import Output
+
+#: A block is an Arrow record batch. Opening a shard visits each, and writing holds a few in memory.
+BLOCK_BYTES = 16 << 20
+MAX_BLOCK_ROWS = 1 << 18
+SHARD_BYTES = 512 << 20
+#: Rows are read in steps smaller than blocks, since the size of a row is only an estimate.
+STEP_BYTES = 4 << 20
+MAX_STEP_ROWS = 4096
+
+
+@dataclass
+class Conversion:
+    dataset: Dataset
+    output: Output
+    format: str
+    shards: int | None
+    prefix: str
+    seed: int
+    workers: int | None
+    engine: str
+    overwrite: bool
+    maps_version: str | None
+    progress: bool | None
+
+    def run(self) -> list[str]:
+        """Returns the names of the files of records."""
+        with self.output.held():
+            settle(self.output)
+            self._check_free([MANIFEST])  # before any work is done
+            self._measure()
+            if self.format == "feedline":
+                return self._write_shards()
+            return self._write_records(import_module(f"feedline.formats.{self.format}.writer").Writer)
+
+    def _measure(self) -> None:
+        pipeline = Pipeline(self.dataset.recipe)
+        self._schedule = schedule_for(pipeline, self.seed)
+        self._length = self._schedule.steps(0)
+        self._schema = pipeline.sample_schema()
+        if not self._schema:
+            raise UsageError("the dataset has no records, so its columns are unknown and there is nothing to convert")
+        sizes = [size_in_bytes(chunk.rows) for chunk in pipeline.probe()]
+        self._row_bytes = max(sum(sizes) // max(len(sizes), 1), 1)
+        self._count = self.shards or -(-(self._length or 1) * self._row_bytes // SHARD_BYTES)
+
+    def _write_shards(self) -> list[str]:
+        parts = layout.parts_of(self._schema)
+        parts.append(layout.checksums_part(parts))
+        filling_at_once = self._count if self._length is None else 1
+        block_rows = min(max(BLOCK_BYTES // (self._row_bytes * filling_at_once), 1), MAX_BLOCK_ROWS)
+        names = [shard_name(self.prefix, number, self._count) for number in range(self._count)]
+        self._check_free(names)
+
+        def open_writer(folder: Path, number: int) -> ShardWriter:
+            return ShardWriter(folder / names[number], parts, block_rows)
+
+        with staged(self.output, names) as staging:
+            receipts = self._write(staging, names, open_writer, [Pack(self._schema)], block_rows=block_rows)
+            entries = [receipt.entry for receipt in receipts if receipt.entry]
+            about = self.dataset.classes, self.dataset.metadata
+            staging.publish_shards(Manifest(self._schema, *about, block_rows, entries))
+        return names
+
+    def _write_records(self, writer: type[RecordWriter]) -> list[str]:
+        names, schema = [writer.file_name(self.prefix, n, self._count) for n in range(self._count)], self._schema
+        written = [match for name in sorted(self.output.sizes()) if (match := WRITTEN_NAME.fullmatch(name))]
+        older = [match[0] for match in written if match["prefix"] == self.prefix]
+        self._check_free(older)
+        with staged(self.output, []) as staging:
+            receipts = self._write(
+                staging, names, lambda folder, n: writer(folder, names, n, schema), only_appends=writer.only_appends
+            )
+            files = sorted({name for receipt in receipts for name in receipt.files})
+            staging.publish_files(files, older, has_company=len(older) < len(written))
+        return names
+
+    def _write(
+        self,
+        staging: Staging,
+        names: Sequence[str],
+        open_writer: Callable[[Path, int], Any],
+        last_stages: Sequence[Stage] = (),
+        only_appends: bool = True,
+        block_rows: int = 0,
+    ) -> list[Receipt]:
+        recipe = self.dataset.recipe
+        recipe = replace(recipe, stages=(*recipe.stages, Conform(self._schema), *last_stages))
+        stages = Plan.of(recipe).stages
+        # A lone shard is finished only at the end, and so are those of a stream, which fill side by side.
+        may_resume = self._length is not None and self._count > 1
+        rerun = sameness.stages_to_rerun(stages, self.maps_version) if may_resume else None
+        step_rows = min(max(STEP_BYTES // self._row_bytes, 2), MAX_STEP_ROWS)
+        reader = Reader(recipe, self.seed, self._schedule.rank, self._schedule.world, step_rows, rerun)
+        settings = digest(
+            *(self.format, names[-1], self._schema, block_rows, step_rows, staging.is_direct, self.maps_version),
+            sameness.digest_of_stages(stages[rerun:]) if may_resume else None,
+        )
+        job = Job(reader, self._length, names, open_writer, only_appends, settings, staging)
+        earlier = take_stock(staging, settings)
+        with progress_bar("Converting", self._length, self.progress) as advance:
+            if self.engine == "ray":
+                receipts = run_on_ray(job, earlier, self.workers, advance)
+            else:
+                workers = default_workers() if self.workers is None else self.workers
+                receipts = job.run(range(self._count), earlier, workers, advance)
+        return sorted(receipts, key=lambda receipt: receipt.number)
+
+    def _check_free(self, names: Sequence[str]) -> None:
+        if not self.overwrite:
+            check_free(self.output, names)

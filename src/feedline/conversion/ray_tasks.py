@@ -1,0 +1,59 @@
+"""Writes each shard as a Ray task. A task changes nothing until its shard is whole, so Ray may run it again."""
+
+from collections.abc import Mapping
+from itertools import islice
+from typing import Any
+
+from feedline.conversion.receipts import Receipt
+from feedline.conversion.writing import Advance, Job
+from feedline.core.errors import WorkerError
+from feedline.engine.cluster import connected_ray
+
+#: How often a shard is tried again after its worker or its node has died.
+RETRIES = 3
+MAX_TASKS_AT_ONCE = 10_000
+#: How long a failed conversion waits for its other tasks to stop, before it tidies up.
+STOP_SECONDS = 10
+
+
+def run_on_ray(job: Job, earlier: Mapping[int, Receipt], workers: int | None, advance: Advance) -> list[Receipt]:
+    """At most `workers` tasks run at once, each on one CPU."""
+    ray = connected_ray()
+    try:
+        shared = ray.put(job)
+    except Exception as error:
+        raise WorkerError(
+            f'engine="ray" must send the dataset to its workers, but {error.__cause__ or error}. '
+            "Create that object inside the function, or convert without Ray"
+        ) from error
+    task = ray.remote(_finish_shard).options(num_cpus=1, max_retries=RETRIES)
+    waiting, running, receipts = iter(range(len(job.names))), dict[Any, int](), list[Receipt]()
+    try:
+        while len(receipts) < len(job.names):
+            for number in islice(waiting, (workers or MAX_TASKS_AT_ONCE) - len(running)):
+                running[task.remote(shared, number, earlier.get(number))] = number
+            (done,), _ = ray.wait(list(running))
+            number = running.pop(done)
+            receipts.append(_result(ray, done, job.names[number]))
+            advance(len(job.span(number)))
+    finally:
+        for unfinished in running:
+            ray.cancel(unfinished, force=True)
+        if running:
+            ray.wait(list(running), num_returns=len(running), timeout=STOP_SECONDS)
+    return receipts
+
+
+def _finish_shard(job: Job, number: int, earlier: Receipt | None) -> Receipt:
+    (receipt,) = job.run([number], {number: earlier} if earlier else {}, 0, lambda _: None)
+    return receipt
+
+
+def _result(ray: Any, done: Any, name: str) -> Receipt:
+    try:
+        receipt: Receipt = ray.get(done)
+    except ray.exceptions.RayTaskError as error:
+        raise error.cause from error  # of its own type, with the worker's traceback above it
+    except ray.exceptions.RayError as error:
+        raise WorkerError(f"Ray could not write {name}, in up to {RETRIES + 1} tries: {error}") from None
+    return receipt

@@ -1,0 +1,94 @@
+"""The rows of a conversion, or of any of its shards, in steps that do not depend on who reads them."""
+
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from feedline.conversion.dealing import Rows
+from feedline.conversion.sameness import row_fingerprints
+from feedline.core.source import Draw, Picks, Stream
+from feedline.engine.chunk import Chunk
+from feedline.engine.jobs import BatchMaker
+from feedline.engine.pace import Pace
+from feedline.engine.pipeline import Pipeline
+from feedline.engine.plan import Plan
+from feedline.engine.recipe import Recipe
+from feedline.engine.threads import Deals, outcomes
+from feedline.formats.shards.manifest import HIDDEN
+from feedline.order.arrange import Arranger
+from feedline.order.cursor import Cursor, Deal
+from feedline.order.lanes import share_out
+from feedline.order.steps import Batch
+from feedline.order.streamed import StreamSchedule
+
+FINGERPRINTS = f"{HIDDEN}.fingerprints"
+
+
+@dataclass(frozen=True)
+class Reader:
+    """A step holds the columns that come out of the recipe, and then the rows' fingerprints."""
+
+    recipe: Recipe  # unbatched
+    seed: int
+    rank: int
+    world: int
+    step_rows: int
+    #: How many of the planned stages come before the fingerprints. None where nothing could be resumed.
+    rerun_stages: int | None
+
+    @property
+    def is_stream(self) -> bool:
+        return isinstance(self.recipe.source, Stream)
+
+    def steps(
+        self, spans: Sequence[range], workers: int, only_fingerprints: bool = False
+    ) -> Generator[Rows, None, None]:
+        """The rows at `spans`, and no step runs from one into the next. A stream gives all of its rows."""
+        pipeline = Pipeline(replace(self.recipe, order=replace(self.recipe.order, batch=Batch(self.step_rows))))
+        runner = _Fingerprinting(pipeline.plan, self.rerun_stages, only_fingerprints)
+        deals = self._streamed(pipeline.recipe) if self.is_stream else partial(self._deals, pipeline, spans)
+        with closing(outcomes(deals, BatchMaker(pipeline, runner, form="internal"), workers, Pace(workers))) as made:
+            for outcome in made:
+                yield from (list(columns.values()) for columns in outcome.steps)
+                if outcome.error:
+                    raise outcome.error
+
+    def _streamed(self, recipe: Recipe) -> Deals:
+        assert isinstance(recipe.source, Stream)
+        schedule = StreamSchedule(recipe.order, self.seed, self.rank, self.world, recipe.source, recipe.selection)
+        return partial(schedule.deals, Cursor())
+
+    def _deals(self, pipeline: Pipeline, spans: Sequence[range], steps_at_once: Callable[[], int]) -> Iterator[Deal]:
+        draw = Draw(self.seed)
+        run = share_out(self.recipe.order, Arranger(draw, pipeline.records), self.rank, self.world, Cursor()).mine
+        rows_left = sum(map(len, spans))
+        for span in spans:
+            while span:
+                rows = min(self.step_rows * steps_at_once(), len(span))
+                positions = np.arange(span.start, span.start + rows)
+                picks = Picks(*run.at(positions, np.zeros_like(positions)), draw)
+                cuts = np.append(np.arange(0, rows, self.step_rows), rows)
+                yield Deal(picks, cuts, None, lambda _: Cursor(), steps_left=rows_left / self.step_rows)
+                span, rows_left = span[rows:], rows_left - rows
+
+
+class _Fingerprinting:
+    """Runs a plan, and takes the rows' fingerprints partway through."""
+
+    def __init__(self, plan: Plan, first_stages: int | None, stops_there: bool) -> None:
+        self._before = replace(plan, stages=plan.stages[: first_stages or 0])
+        self._after = replace(plan, stages=plan.stages[first_stages or 0 :])
+        self._is_needed, self._stops_there = first_stages is not None, stops_there
+
+    def run_samples(self, chunk: Chunk) -> Chunk:
+        chunk = self._before.run_samples(chunk)
+        fingerprints = row_fingerprints(chunk) if self._is_needed else np.zeros(len(chunk.picks), np.uint8)
+        rows = {} if self._stops_there else self._after.run_samples(chunk).rows
+        chunk.columns = rows | {FINGERPRINTS: fingerprints}
+        return chunk
+
+    def run_batch(self, chunk: Chunk) -> Chunk:
+        return chunk

@@ -1,0 +1,48 @@
+"""What is noted about each finished shard, so that an interrupted conversion can go on from it."""
+
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+
+from feedline.formats.shards.manifest import ShardEntry
+from feedline.formats.shards.staging import RECEIPTS, Staging, read_note, write_note
+
+
+@dataclass(frozen=True)
+class Receipt:
+    number: int
+    #: The digest of everything but the rows that decides a shard's bytes.
+    settings: str
+    #: The fingerprint of the first row that went in, and the digest of them all.
+    first_row: int
+    rows: str
+    files: dict[str, int]  # with their sizes
+    entry: ShardEntry | None
+
+
+def write_receipt(staging: Staging, receipt: Receipt) -> None:
+    # One that a power cut loses only means that its shard is written again.
+    write_note(staging.output, f"{RECEIPTS}/{receipt.number}", asdict(receipt), durably=False)
+
+
+def withdraw_receipts(staging: Staging, numbers: Iterable[int | str]) -> None:
+    """This must come before their files are replaced."""
+    if names := [f"{RECEIPTS}/{number}" for number in numbers]:
+        staging.output.delete(names)
+        staging.output.sync(RECEIPTS)
+
+
+def take_stock(staging: Staging, settings: str) -> dict[int, Receipt]:
+    """The receipts of the shards that were finished with these settings. All else that was left is deleted."""
+    output = staging.output
+    names = list(output.sizes(RECEIPTS))
+    notes = output.each(partial(read_note, output), [f"{RECEIPTS}/{name}" for name in names])
+    sizes = output.sizes(staging.within) if names else {}
+    kept = {
+        name: replace(Receipt(**note), entry=note["entry"] and ShardEntry(**note["entry"]))
+        for name, note in zip(names, notes, strict=True)
+        if note.get("settings") == settings and note["files"].items() <= sizes.items()
+    }
+    withdraw_receipts(staging, set(names) - kept.keys())
+    staging.keep_only({file for receipt in kept.values() for file in receipt.files})
+    return {receipt.number: receipt for receipt in kept.values()}
