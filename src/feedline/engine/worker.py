@@ -28,7 +28,7 @@ def serve(descriptors: str) -> None:
                     chunk = getattr(plan, method)(chunk)
                     reply = cloudpickle.dumps(((chunk.columns, chunk.seconds), None))
                 except BaseException as error:
-                    reply = _failure(error)
+                    reply = failure_reply(error)
                 sys.stdout.flush()
                 channel.send_bytes(reply)
     except (EOFError, OSError):
@@ -40,7 +40,7 @@ def _end_with_parent() -> None:
     os._exit(0)
 
 
-def _failure(raised: BaseException) -> bytes:
+def failure_reply(raised: BaseException) -> bytes:
     row, error = (raised.row, raised.error) if isinstance(raised, RowError) else (None, raised)
     trace = _format(error)
     for form in (error, _Rebuilt(error)):

@@ -31,6 +31,7 @@ STORED_AS = {
     "text": "string",
     "bytes": "bytes",
 }
+_SQL_TYPES = {"int32": "INTEGER", "int64": "INTEGER", "float32": "REAL", "float64": "REAL", "string": "TEXT"}
 _PLACES = (
     *("ROW_ID", "ROW_GROUP_ID", "PAGE_ID_BLOB", "PAGE_OFFSET_BLOB", "PAGE_OFFSET_BLOB_END"),
     *("PAGE_ID_RAW", "PAGE_OFFSET_RAW", "PAGE_OFFSET_RAW_END"),
@@ -38,18 +39,31 @@ _PLACES = (
 
 
 class Writer(RecordWriter):
+    """MindSpore can look rows up by the scalar fields that are `indexed`."""
+
     only_appends = False
 
-    def __init__(self, folder: Path, names: Sequence[str], number: int, schema: Schema) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        names: Sequence[str],
+        number: int,
+        schema: Schema,
+        description: str = "",
+        indexed: Sequence[str] = (),
+    ) -> None:
         if len(names) > MAX_FILES:
             raise UsageError(f"a MindRecord set has at most {MAX_FILES} files: use fewer shards")
         self._fields = {name: _description(name, field) for name, field in schema.items()}
         self._blobs = sorted(name for name, field in schema.items() if field.shape or field == BYTES)
         super().__init__(folder, names, number, schema)
+        self._description, self._indexed = description, indexed
         self._addresses = list(names)
         self._groups: list[list[int]] = []  # each one's first row, end row, and bytes of blobs and of scalars
         with closing(sqlite3.connect(f"{self.path}.db")) as database, database:
             columns = ", ".join(f"{name} INT NOT NULL" for name in _PLACES)
+            for place, name in enumerate(indexed):
+                columns += f', INC_{place} INT, "{name}_0" {_SQL_TYPES[self._fields[name]["type"]]}'
             database.execute(f"CREATE TABLE INDEXES({columns}, PRIMARY KEY(ROW_ID))")
             database.execute("CREATE TABLE SHARD_NAME(NAME TEXT NOT NULL)")
             database.execute("INSERT INTO SHARD_NAME VALUES(?)", [self.path.name])
@@ -75,10 +89,11 @@ class Writer(RecordWriter):
                     file.write(part)
                     place += [2 * number + kind, group[2 + kind], group[2 + kind] + len(part)]
                     group[2 + kind] += len(part)
-                places.append(place)
+                places.append([*place, *(v for name in self._indexed for v in (0, np.asarray(sample[name]).item()))])
         with closing(sqlite3.connect(f"{self.path}.db")) as database, database:
             database.execute("PRAGMA synchronous = OFF")
-            database.executemany(f"INSERT INTO INDEXES VALUES({', '.join('?' * len(_PLACES))})", places)
+            marks = ", ".join("?" * (len(_PLACES) + 2 * len(self._indexed)))
+            database.executemany(f"INSERT INTO INDEXES VALUES({marks})", places)
         return []
 
     def finish(self) -> None:
@@ -104,9 +119,9 @@ class Writer(RecordWriter):
             "header_size": HEADER_BYTES,
             "page_size": PAGE_BYTES,
             "compression_size": 0,
-            "index_fields": [],
+            "index_fields": [{"index_field": name, "schema_id": 0} for name in self._indexed],
             "page": pages,
-            "schema": [{"blob_fields": self._blobs, "desc": "", "schema": self._fields}],
+            "schema": [{"blob_fields": self._blobs, "desc": self._description, "schema": self._fields}],
             "shard_addresses": self._addresses,
             "shard_id": self.number,
             "statistics": None,

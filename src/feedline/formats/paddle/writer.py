@@ -30,13 +30,17 @@ class Writer(RecordWriter):
         self.path.with_name(NAMES_FILE).write_text(json.dumps(list(schema)))
 
     def encode(self, samples: Sequence[Sample]) -> Iterator[bytes]:
-        records = [pickle.dumps(tuple(map(_plain, sample.values())), PROTOCOL) for sample in samples]
-        body = bytes(cramjam.snappy.compress(b"".join(LENGTH.pack(len(record)) + record for record in records)))
-        yield CHUNK.pack(MAGIC, zlib.crc32(body), SNAPPY, len(body), len(records)) + body
+        yield chunk_of([pickle.dumps(tuple(map(_plain, sample.values())), PROTOCOL) for sample in samples])
 
     def finish(self) -> None:
         if not self.rows:  # a chunk of nothing, so that the file can be recognised
-            self.append([CHUNK.pack(MAGIC, 0, SNAPPY, 0, 0)])
+            self.append([chunk_of([])])
+
+
+def chunk_of(records: Sequence[bytes]) -> bytes:
+    joined = b"".join(LENGTH.pack(len(record)) + record for record in records)
+    body = bytes(cramjam.snappy.compress(joined)) if records else b""
+    return CHUNK.pack(MAGIC, zlib.crc32(body), SNAPPY, len(body), len(records)) + body
 
 
 def _plain(value: Any) -> Any:
