@@ -9,7 +9,7 @@ from typing import Any, Protocol
 from feedline.core.errors import DataError, UsageError, check_choice, quoted
 from feedline.core.source import Source
 from feedline.formats.names import FORMATS, MODULES, WHOLE_FOLDERS
-from feedline.formats.shards.manifest import MANIFEST, STAGING
+from feedline.formats.shards.staging import published_in
 from feedline.formats.target import Location, Target
 from feedline.storage.indexes import IndexCache
 
@@ -41,13 +41,17 @@ def _module(format: str) -> Format:
     return import_module(f"{__name__}.{MODULES.get(format, format)}")
 
 
+def _published(target: Target) -> Target:
+    path = published_in(target.path) if target.is_folder else target.path
+    return target if path == target.path else replace(target, path=path)
+
+
 def _choose(whole: Target, format: str | None) -> tuple[str, Target]:
     if format is not None:
         check_choice("format", format, FORMATS)
-    if whole.is_folder and (whole.path / STAGING).is_dir() and not (whole.path / MANIFEST).exists():
-        raise DataError(f"a conversion to {whole} is still running, or did not finish")
+    whole = _published(whole)
     candidates = FORMATS if format is None else (format,)
-    part = whole.in_split_folder()
+    part = _published(whole.in_split_folder())
     others = [name for name in candidates if name not in WHOLE_FOLDERS]
     owners = [name for name in candidates if name in WHOLE_FOLDERS]
     # Last come the record files in subfolders, which would take long to list under a folder of images.
