@@ -284,13 +284,23 @@ class Dataset:
         processes: bool = False,
         on_error: str = "raise",
         max_errors: int = 100,
+        *,
+        engine: str = "local",
+        dtype: Any = None,
+        channels_last: bool = False,
     ) -> Loader:
         """Epochs of this dataset, which depend on `seed` but never on `workers` (0 runs inline).
 
-        `processes=True` runs Python functions outside the GIL. `on_error="replace"` puts another record in a
-        bad one's place, with `valid` false, up to `max_errors` times an epoch.
+        `output` is "numpy", "torch" or "jax". Workers copy batches to `device` ahead of the step. `dtype` is a float
+        type for the column "image", or a dict of them by column, and `channels_last` is torch's memory format.
+
+        `processes=True` runs Python functions outside the GIL, and `engine="ray"` reads and maps on a Ray cluster.
+        `on_error="replace"` puts another record in a bad one's place, with `valid` false, up to `max_errors` times
+        an epoch.
         """
-        return Loader(self.recipe, workers, seed, output, device, processes, on_error, max_errors)
+        return Loader(
+            self.recipe, workers, seed, output, device, processes, on_error, max_errors, engine, dtype, channels_last
+        )
 
     @lazy
     def _pipeline(self) -> Pipeline:

@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import closing, suppress
 from functools import partial
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 from feedline.core import memory
 from feedline.core.errors import (
@@ -20,13 +20,17 @@ from feedline.core.errors import (
     check_choice,
     check_count,
 )
-from feedline.deliver import Batch, converter
-from feedline.engine import state
+from feedline.core.lazy import lazy
+from feedline.deliver import Batch, delivery_for
+from feedline.deliver.scaling import Scaling
+from feedline.engine import offload, rules, state
 from feedline.engine.jobs import BatchMaker, Outcome
-from feedline.engine.launcher import default_workers, launched_as
+from feedline.engine.launcher import default_workers
 from feedline.engine.pace import Pace
 from feedline.engine.pipeline import Pipeline
-from feedline.engine.processes import CHANNELS, ProcessPool
+from feedline.engine.plan import Plan
+from feedline.engine.pool import CHANNELS, Pool
+from feedline.engine.processes import ProcessPool
 from feedline.engine.recipe import Recipe
 from feedline.engine.scan import schedule_for
 from feedline.engine.stats import Stats
@@ -60,18 +64,28 @@ class Loader:
         processes: bool = False,
         on_error: str = "raise",
         max_errors: int = 100,
+        engine: str = "local",
+        dtype: Any = None,
+        channels_last: bool = False,
     ) -> None:
+        self._arguments = (workers, seed, output, device, processes, on_error, max_errors, engine, dtype, channels_last)
         check_choice("on_error", on_error, ("raise", "replace"))
+        check_choice("engine", engine, ("local", "ray"))
+        pool: Callable[[Plan, int], Pool] | None = ProcessPool if processes else None
+        if engine == "ray" and workers != 0:
+            from feedline.engine.ray_pool import RayPool, cluster_workers
+
+            pool, workers = RayPool, cluster_workers() if workers is None else workers
         self.workers = default_workers() if workers is None else check_count("workers", workers, least=0)
         self.seed = check_count("seed", seed, least=0)
         self._max_errors = check_count("max_errors", max_errors, least=0)
         self._replaces = on_error == "replace"
-        self._uses_processes = processes and self.workers > 0
+        self._new_pool = pool if self.workers else None
         self._pipeline = Pipeline(recipe)
-        self._convert = converter(output, device)
+        self._delivery = delivery_for(output, device, dtype, channels_last)
         self._pace, self._stats = Pace(self.workers), Stats(self.workers)
         self._known_schedule: Schedule | None = None
-        self._pool: ProcessPool | None = None
+        self._pool: Pool | None = None
         self._known_maker: BatchMaker | None = None
         self._iterators: weakref.WeakSet[Generator[Outcome, None, None]] = weakref.WeakSet()
         self._closings = 0
@@ -83,7 +97,7 @@ class Loader:
         return steps_of(self._schedule, self._progress.start.epoch)
 
     def __iter__(self) -> Iterator[Batch]:
-        self._check_sharded()
+        rules.check_sharded(self._pipeline.recipe)
         while True:
             start = self._next
             self._progress = progress = _Progress(start)
@@ -97,6 +111,17 @@ class Loader:
             if progress.steps or not start.position:
                 return  # otherwise the saved epoch had too little left for a step, so the next one follows
 
+    def __getitem__(self, index: object) -> NoReturn:
+        raise UsageError(f"a loader has no loader[i]. {rules.NO_DATALOADER}")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy, as launchers that spawn make, goes on from the batch that comes next."""
+        return Loader, (self._pipeline.recipe, *self._arguments), (self.seed, self._upcoming)
+
+    def __setstate__(self, place: tuple[int, Cursor]) -> None:
+        self.seed, cursor = place
+        self._move_to(cursor)
+
     def set_epoch(self, epoch: int) -> None:
         """Make `epoch` the next. If that is the epoch of a state just loaded, its position is kept."""
         if check_count("epoch", epoch, least=0) == self._next.epoch:
@@ -107,14 +132,13 @@ class Loader:
 
     def peek(self) -> Batch:
         """The batch that comes next, without moving on."""
-        self._check_sharded()
-        cursor = self._progress.cursor if self._progress.is_live else self._next
-        for start in (cursor, self._schedule.next_epoch(cursor)):
+        rules.check_sharded(self._pipeline.recipe)
+        for start in (self._upcoming, self._schedule.next_epoch(self._upcoming)):
             for deal in self._schedule.deals(start, lambda: 1):
                 outcome = self._maker().make(deal)
                 if not outcome.steps and outcome.error:
                     raise outcome.error
-                return self._convert(outcome.steps[0])
+                return self._delivery.receive(outcome.steps[0])
         raise UsageError("the dataset is empty, so there is no batch to peek at")
 
     def state_dict(self) -> dict[str, Any]:
@@ -159,22 +183,31 @@ class Loader:
             self._known_schedule = schedule_for(self._pipeline, self.seed)
         return self._known_schedule
 
+    @property
+    def _upcoming(self) -> Cursor:
+        return self._progress.cursor if self._progress.is_live else self._next
+
+    @lazy
+    def _host_pipeline(self) -> Pipeline:
+        """What is left for the workers, once the device has taken over what it can."""
+        recipe = self._pipeline.recipe
+        if not (self._delivery.find_device() and (tails := offload.scaling_tails(recipe))):
+            return self._pipeline
+        example = offload.example_batch(offload.without(recipe, tails.values()), self._schedule, self._upcoming)
+        learnt = {name: Scaling.learn(tail.trace, example.get(name)) for name, tail in tails.items()}
+        self._delivery.scalings = {name: scaling for name, scaling in learnt.items() if scaling}
+        return Pipeline(offload.without(recipe, [tails[name] for name in self._delivery.scalings]))
+
     def _move_to(self, cursor: Cursor) -> None:
         self._next, self._progress = cursor, _Progress(cursor)
 
-    def _check_sharded(self) -> None:
-        if self._pipeline.recipe.order.shard is None and (world := launched_as()[1]) > 1:
-            raise UsageError(
-                f"this is one of {world} ranks, and each would read every record: "
-                "add .shard() before .batch(), or .shard(0, 1) if that is what you want"
-            )
-
     def _maker(self) -> BatchMaker:
-        if self._uses_processes and not (self._pool and self._pool.is_usable):
-            self._pool = ProcessPool(self._pipeline.plan, self.workers)
+        if self._new_pool and not (self._pool and self._pool.is_usable):
+            self._pool = self._new_pool(self._host_pipeline.plan, self.workers)
             self._known_maker = None
         if self._known_maker is None:
-            self._known_maker = BatchMaker(self._pipeline, self._pool, self._replaces)
+            send = self._delivery.send if self._delivery.converts else None
+            self._known_maker = BatchMaker(self._host_pipeline, self._pool, self._replaces, send=send)
         return self._known_maker
 
     def _close_pool(self) -> None:
@@ -183,7 +216,7 @@ class Loader:
         self._pool = self._known_maker = None
 
     def _outcomes(self, progress: _Progress) -> Generator[Outcome, None, None]:
-        threads = self.workers * (CHANNELS if self._uses_processes else 1)
+        threads = self.workers * (CHANNELS if self._new_pool else 1)
         while (cursor := progress.cursor).epoch == progress.start.epoch:
             process, deals = os.getpid(), partial(self._schedule.deals, cursor)
             with closing(outcomes(deals, self._maker(), threads, self._pace)) as made:
@@ -195,7 +228,7 @@ class Loader:
                     return
 
     def _deliver(self, progress: _Progress) -> Iterator[Batch]:
-        stats = self._stats
+        stats, receive = self._stats, self._delivery.receive if self._delivery.converts else None
         closings = self._closings
         asked = time.perf_counter()
         self._iterators.add(made := self._outcomes(progress))
@@ -207,13 +240,15 @@ class Loader:
                 for number in range(len(steps)):
                     if outcome.replaced:
                         self._count_errors(progress, outcome.replaced.get(number, []))
+                    if receive:
+                        steps[-1] = receive(steps[-1])
                     progress.cursor_after = outcome.deal.cursor_after
                     progress.steps = number + 1
                     stats.steps += 1
                     stats.samples += rows[number + 1] - rows[number]
                     given = time.perf_counter()
                     stats.waited += given - asked
-                    yield self._convert(steps.pop())
+                    yield steps.pop()
                     asked = time.perf_counter()
                     stats.busy += asked - given
                     if self._closings != closings:

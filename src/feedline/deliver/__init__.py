@@ -1,36 +1,46 @@
 """Hands batches over as the arrays that the training framework wants."""
 
-from collections.abc import Callable
+from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
 from feedline.core.errors import UsageError, check_choice
-from feedline.core.ragged import Ragged
+from feedline.deliver.base import Batch, Delivery
 
-OUTPUTS = ("numpy", "torch")
+__all__ = ["Batch", "Delivery", "delivery_for"]
 
-Batch = dict[str, Any]
+OUTPUTS = ("numpy", "torch", "jax")
+FLOAT_TYPES = ("bfloat16", "float16", "float32")
 
 
-def converter(output: str, device: Any) -> Callable[[Batch], Batch]:
+def delivery_for(output: str, device: Any, dtype: Any, channels_last: bool) -> Delivery:
     check_choice("output", output, OUTPUTS)
+    wanted = {} if dtype is None else dtype if isinstance(dtype, Mapping) else {"image": dtype}
+    dtypes = {column: _float_name(kind) for column, kind in wanted.items()}
+    if channels_last and output != "torch":
+        raise UsageError(
+            'channels_last is a memory format of output="torch". '
+            "Elsewhere, images are (N, H, W, C) if you use Rescale(1 / 255) in place of ToTensor()"
+        )
     if output == "numpy":
         if device not in (None, "cpu"):
-            raise UsageError(f'NumPy arrays cannot live on {device!r}: use output="torch"')
-        return lambda batch: batch
+            raise UsageError(f'NumPy arrays cannot live on {device!r}: use output="torch" or "jax"')
+        if dtypes:
+            raise UsageError('dtype= is for output="torch" and "jax": for NumPy arrays, use cast()')
+        return Delivery({})
     try:
-        import torch
-    except ImportError:
-        raise UsageError('output="torch" needs PyTorch: pip install torch') from None
+        if output == "jax":
+            from feedline.deliver.to_jax import JaxDelivery
 
-    def convert(value: Any) -> Any:
-        if isinstance(value, Ragged):
-            return value.map_arrays(convert)
-        if isinstance(value, np.ndarray | np.number | np.bool_):
-            # torch shares the array's memory, provided that it is writable and runs forwards.
-            shareable = np.require(np.asarray(value), requirements=("C", "W"))
-            return torch.as_tensor(shareable, device=device)
-        return value.to(device) if isinstance(value, torch.Tensor) and device is not None else value
+            return JaxDelivery(dtypes, device)
+        from feedline.deliver.to_torch import TorchDelivery
 
-    return lambda batch: {name: convert(value) for name, value in batch.items()}
+        return TorchDelivery(dtypes, device, channels_last)
+    except ModuleNotFoundError as error:
+        raise UsageError(f'output="{output}" needs {error.name}: run pip install {output}') from None
+
+
+def _float_name(dtype: Any) -> str:
+    """The name of a type given as text, or as NumPy's, torch's or JAX's own."""
+    name = str(getattr(dtype, "__name__", dtype)).removeprefix("torch.")
+    check_choice("dtype", name, FLOAT_TYPES)
+    return name

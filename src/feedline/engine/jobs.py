@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections import Counter, deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Any, Literal
@@ -22,7 +22,7 @@ from feedline.engine.recipe import VALID
 from feedline.order.cursor import Deal
 from feedline.order.steps import Batch
 
-COLLATE = "batch"
+COLLATE, SEND = "batch", "deliver"
 #: How many other records are tried in a bad one's place.
 SUBSTITUTES = 32
 
@@ -50,7 +50,10 @@ class Outcome:
 
 
 class BatchMaker:
-    """It `replaces` bad records, or stops at the first. The "internal" `form` leaves Blobs and lists as they are."""
+    """It `replaces` bad records, or stops at the first. The "internal" `form` leaves Blobs and lists as they are.
+
+    Each finished step passes through `send`, if there is one, on the thread that made it.
+    """
 
     def __init__(
         self,
@@ -58,8 +61,9 @@ class BatchMaker:
         runner: Runner | None = None,
         replaces: bool = False,
         form: Literal["public", "internal"] = "public",
+        send: Callable[[dict[str, Any]], Any] | None = None,
     ) -> None:
-        self._pipeline = pipeline
+        self._pipeline, self._send = pipeline, send
         self._recipe = pipeline.recipe
         self._runner = runner or pipeline.plan
         self._replaces, self._is_public = replaces, form == "public"
@@ -143,7 +147,19 @@ class BatchMaker:
                 self._add_steps(outcome, parts, list(replaced), canvas)
         except BaseException as error:
             outcome.error = error
+        if self._send:
+            self._send_steps(outcome, self._send)
         return outcome
+
+    @staticmethod
+    def _send_steps(outcome: Outcome, send: Callable[[dict[str, Any]], Any]) -> None:
+        started, steps, outcome.steps = time.perf_counter(), outcome.steps, []
+        try:
+            for step in steps:
+                outcome.steps.append(send(step))
+        except BaseException as error:
+            outcome.error = error
+        outcome.seconds.update({SEND: time.perf_counter() - started})
 
     def _add_steps(self, outcome: Outcome, parts: list[Columns], replaced: list[int], canvas: Canvas) -> None:
         started, deal = time.perf_counter(), outcome.deal

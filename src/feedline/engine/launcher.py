@@ -5,6 +5,7 @@ import os
 import sys
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from feedline.core.errors import UsageError
 
@@ -22,10 +23,12 @@ CGROUPS, OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 
 def launched_as() -> tuple[int, int]:
-    """The rank and world size from torch.distributed or the environment, or (0, 1)."""
+    """The rank and world size from torch.distributed, jax.distributed or the environment, or (0, 1)."""
     distributed = sys.modules.get("torch.distributed")
     if distributed is not None and distributed.is_available() and distributed.is_initialized():
         return int(distributed.get_rank()), int(distributed.get_world_size())
+    if getattr(sys.modules.get("jax.distributed"), "is_initialized", lambda: False)():
+        return int(sys.modules["jax"].process_index()), int(sys.modules["jax"].process_count())
     for names in RANK_VARIABLES:
         values = [os.environ.get(name, "").strip() for name in names]
         if not all(values):
@@ -35,6 +38,13 @@ def launched_as() -> tuple[int, int]:
         if int(values[1]) > 1:  # one task of `srun` may be a launcher of its own
             return int(values[0]), int(values[1])
     return 0, 1
+
+
+def dataloader_worker() -> tuple[int, int] | None:
+    """This process's number among a torch DataLoader's workers, and their count, if each iterates the whole dataset."""
+    data: Any = sys.modules.get("torch.utils.data")
+    worker = data.get_worker_info() if hasattr(data, "get_worker_info") else None
+    return (worker.id, worker.num_workers) if worker and isinstance(worker.dataset, data.IterableDataset) else None
 
 
 def default_workers() -> int:

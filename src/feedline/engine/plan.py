@@ -44,7 +44,7 @@ class Plan:
         if needed is not None:
             known = recipe.source.names
             columns = tuple(sorted(needed)) if known is None else tuple(name for name in known if name in needed)
-        return Plan(recipe.source, columns, _fuse(stages), _fuse(batch_stages))
+        return Plan(recipe.source, columns, fuse(stages), fuse(batch_stages))
 
     def read(self, chunk: Chunk) -> Chunk:
         started = time.perf_counter()
@@ -85,7 +85,7 @@ def _prune(stages: Sequence[Stage], needed: set[str] | None) -> tuple[tuple[Stag
     return tuple(stage for stage in reversed(kept) if stage is not None), needed
 
 
-def _fuse(stages: Sequence[Stage]) -> tuple[Stage, ...]:
+def fuse(stages: Sequence[Stage]) -> tuple[Stage, ...]:
     fused: list[Stage] = []
     for stage in stages:
         # An op may join an earlier one across stages that leave its columns alone.

@@ -11,20 +11,17 @@ import pickle
 import subprocess
 import sys
 import weakref
-from dataclasses import replace
 from multiprocessing.connection import Connection, Pipe
 from queue import SimpleQueue
 from typing import Any
 
-import cloudpickle
-
-from feedline.core.errors import RowError, WorkerError
-from feedline.engine.chunk import Chunk
+from feedline.core.errors import WorkerError
 from feedline.engine.plan import Plan
+from feedline.engine.pool import CHANNELS, Pool, Reply
+from feedline.engine.pool import LIVENESS_SECONDS as LIVENESS_SECONDS
+from feedline.engine.pool import RemoteTraceback as RemoteTraceback
+from feedline.engine.stages import Stage
 
-#: Each process has its next piece waiting while the last one's result travels back.
-CHANNELS = 2
-LIVENESS_SECONDS = 0.2
 #: The workers are the parallelism, so libraries within them should add none.
 _SINGLE_THREADED = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 _START = "import sys; sys.path[:] = sys.argv[2:]; from feedline.engine.worker import serve; serve(sys.argv[1])"
@@ -32,24 +29,13 @@ _START = "import sys; sys.path[:] = sys.argv[2:]; from feedline.engine.worker im
 Worker = subprocess.Popen[bytes]
 
 
-class RemoteTraceback(Exception):
-    """The traceback that an error had in a worker process."""
-
-
-class ProcessPool:
+class ProcessPool(Pool):
     def __init__(self, plan: Plan, count: int) -> None:
-        self._plan, self.owner = plan, os.getpid()
-        self._reads_here = plan.source is None or not plan.source.runs_python
-        try:
-            pickled = cloudpickle.dumps(replace(plan, source=None) if self._reads_here else plan)
-        except Exception as error:
-            raise WorkerError(
-                f"processes=True must send the pipeline to its workers, but {error}. "
-                "Create that object inside the function, or use threads"
-            ) from error
+        super().__init__(plan, reads_here=plan.source is None or not plan.source.runs_python)
+        pickled = self._pickled_plan("processes=True")
         self._free: SimpleQueue[tuple[Worker, Connection]] = SimpleQueue()
         workers: list[tuple[Worker, list[Connection]]] = []
-        self.close = weakref.finalize(self, _shut_down, workers, self.owner)
+        self._shut_down = weakref.finalize(self, _shut_down, workers, self._owner)
         workers.extend(_spawn() for _ in range(count))
         for worker, channels in workers:
             self._exchange(worker, channels[0], pickled, wait=False)
@@ -57,36 +43,20 @@ class ProcessPool:
             for worker, channels in workers:
                 self._free.put((worker, channels[number]))
 
-    @property
-    def is_usable(self) -> bool:
-        return self.close.alive and self.owner == os.getpid()
+    def close(self) -> None:
+        super().close()
+        self._shut_down()
 
-    def run_samples(self, chunk: Chunk) -> Chunk:
-        if self._reads_here:
-            chunk = self._plan.read(chunk)
-            if not any(stage.runs_python for stage in self._plan.stages):
-                return self._plan.run_samples(chunk)
-        return self._call(Plan.run_samples.__name__, chunk)
+    def _is_worth_sending(self, stage: Stage) -> bool:
+        return stage.runs_python  # the others release the GIL
 
-    def run_batch(self, chunk: Chunk) -> Chunk:
-        if not any(stage.runs_python for stage in self._plan.batch_stages):
-            return self._plan.run_batch(chunk)
-        return self._call(Plan.run_batch.__name__, chunk)
-
-    def _call(self, method: str, chunk: Chunk) -> Chunk:
-        sent = replace(chunk, place=None, picks=replace(chunk.picks, samples=None))
-        request = cloudpickle.dumps((method, sent if chunk.columns is not None else replace(chunk, place=None)))
+    def _ask(self, request: bytes) -> Reply:
         worker, channel = self._free.get()
         try:
-            result, failure = pickle.loads(self._exchange(worker, channel, request))
+            reply: Reply = pickle.loads(self._exchange(worker, channel, request))
         finally:
             self._free.put((worker, channel))
-        if failure is None:
-            chunk.columns, chunk.seconds = result
-            return chunk
-        row, error, trace = failure
-        error.__cause__ = RemoteTraceback(f"\n{trace}")
-        raise error if row is None else RowError(row, error)
+        return reply
 
     @staticmethod
     def _exchange(worker: Worker, channel: Connection, message: bytes, wait: bool = True) -> Any:

@@ -4,8 +4,29 @@ from dataclasses import replace
 
 from feedline.core.errors import UsageError
 from feedline.core.source import Stream
+from feedline.engine.launcher import dataloader_worker, launched_as
 from feedline.engine.recipe import Recipe
 from feedline.order.steps import Order, Repeat, Shard, Shuffle, Slice, pinned
+
+NO_DATALOADER = 'It takes the place of torch\'s DataLoader, so iterate it directly: .batch(n).loader(output="torch")'
+
+
+def check_sharded(recipe: Recipe) -> None:
+    """Processes that iterate side by side must each have a share of their own."""
+    shard, world = recipe.order.shard, launched_as()[1]
+    if shard is None and world > 1:
+        raise UsageError(
+            f"this is one of {world} ranks, and each would read every record: "
+            "add .shard() before .batch(), or .shard(0, 1) if that is what you want"
+        )
+    if worker := dataloader_worker():
+        number, count = worker
+        rank = shard.rank if shard and shard.world == count * world else None  # one share for each worker of each rank
+        if rank is None or number not in (rank % count, rank // world):
+            raise UsageError(
+                "each of a DataLoader's workers would deliver the same records, and the same ones in every epoch. "
+                f"A Feedline loader has workers of its own. {NO_DATALOADER}"
+            )
 
 
 def for_slice(recipe: Recipe, method: str) -> Recipe:

@@ -13,20 +13,30 @@ import cloudpickle
 from feedline.core.errors import RowError, WorkerError
 
 
+class Server:
+    """Answers a Pool's requests."""
+
+    def __init__(self, pickled_plan: bytes) -> None:
+        self._pickled, self._plan = pickled_plan, None
+
+    def answer(self, request: bytes) -> Any:
+        self._plan = self._plan or pickle.loads(self._pickled)  # here, so that a failure reaches the consumer
+        method, chunk = pickle.loads(request)
+        chunk = getattr(self._plan, method)(chunk)
+        return (chunk.columns, chunk.seconds), None
+
+
 def serve(descriptors: str) -> None:
     channels = [Connection(int(descriptor)) for descriptor in descriptors.split(",")]
     threading.Thread(target=_end_with_parent, daemon=True).start()
     try:
-        pickled, plan = channels[0].recv_bytes(), None
+        server = Server(channels[0].recv_bytes())
         while True:
             for channel in wait(channels):
                 assert isinstance(channel, Connection)
                 request = channel.recv_bytes()
                 try:
-                    plan = plan or pickle.loads(pickled)  # here, so that a failure reaches the consumer
-                    method, chunk = pickle.loads(request)
-                    chunk = getattr(plan, method)(chunk)
-                    reply = cloudpickle.dumps(((chunk.columns, chunk.seconds), None))
+                    reply = cloudpickle.dumps(server.answer(request))
                 except BaseException as error:
                     reply = failure_reply(error)
                 sys.stdout.flush()

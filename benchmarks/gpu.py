@@ -1,0 +1,163 @@
+"""Trains ResNet-50 on a GPU from Feedline and from a tuned DataLoader, and says how long it waits for each.
+
+It needs torchvision. Both loaders make the same crops from the same JPEGs on the same number of cores, and give
+channels-last bfloat16 on the device. The time spent waiting is what a step takes beyond one on a batch that is already
+there: a stopwatch around `next` would miss some, since the GPU runs behind the loop.
+`--tiny` checks the script on a CPU.
+"""
+
+import argparse
+import itertools
+import tempfile
+import time
+from pathlib import Path
+
+import torch
+import torchvision
+from PIL import Image
+from reference import add_common_options
+from torchvision import transforms as T
+from workloads import MEAN, STD
+
+import feedline as fl
+from feedline import vision as V
+
+#: The files are repeated to this many, as in a real epoch, so that no start of an epoch is timed.
+RECORDS = 400_000
+#: A DataLoader's workers each make this many batches ahead, which must be used up before its true rate shows.
+PREFETCH = 2
+CLASSES = 1000
+
+
+class Photographs(torch.utils.data.Dataset):
+    """As bytes, so that the DataLoader too sends a quarter as much and normalises on the device."""
+
+    def __init__(self, paths, side):
+        self.paths = paths
+        self.transform = T.Compose([T.RandomResizedCrop(side), T.RandomHorizontalFlip(), T.PILToTensor()])
+
+    def __len__(self):
+        return RECORDS
+
+    def __getitem__(self, index):
+        index %= len(self.paths)
+        with Image.open(self.paths[index]) as image:
+            return self.transform(image.convert("RGB")), index % CLASSES
+
+
+def from_dataloader(paths, options, workers):
+    device = options.device
+    loader = torch.utils.data.DataLoader(
+        Photographs(paths, options.side),
+        options.batch,
+        shuffle=True,
+        drop_last=True,
+        num_workers=workers,
+        prefetch_factor=PREFETCH,
+        pin_memory=device == "cuda",
+    )
+    mean, std = (255 * torch.tensor(values, device=device).view(3, 1, 1) for values in (MEAN, STD))
+    scale, shift = 1 / std, -mean / std
+    side = torch.cuda.Stream() if device == "cuda" else None
+    for on_host in loader:
+        if side is None:
+            pixels, labels = on_host
+        else:
+            with torch.cuda.stream(side):
+                pixels, labels = (tensor.to(device, non_blocking=True) for tensor in on_host)
+            torch.cuda.current_stream().wait_stream(side)
+            for tensor in (pixels, labels):
+                tensor.record_stream(torch.cuda.current_stream())
+        images = torch.empty(pixels.shape, dtype=options.dtype, device=device, memory_format=torch.channels_last)
+        yield torch.addcmul(shift, pixels, scale, out=images), labels
+
+
+def from_feedline(dataset, options, workers):
+    ops = [
+        V.Decode(),
+        V.RandomResizedCrop(options.side),
+        V.RandomHorizontalFlip(),
+        V.ToTensor(),
+        V.Normalize(MEAN, STD),
+    ]
+    batches = dataset.shuffle().repeat(-(-RECORDS // len(dataset))).map(ops).batch(options.batch, last="drop")
+    delivery = {"output": "torch", "device": options.device, "dtype": options.dtype, "channels_last": True}
+    with batches.loader(workers, **delivery) as loader:
+        for batch in loader:
+            yield batch["image"], batch["label"]
+
+
+def training_step(options):
+    torch.backends.cudnn.benchmark = True
+    network = torchvision.models.resnet18() if options.tiny else torchvision.models.resnet50()
+    network.to(options.device, memory_format=torch.channels_last)
+    optimizer = torch.optim.SGD(network.parameters(), lr=1e-3, momentum=0.9)
+
+    def step(images, labels):
+        with torch.autocast(options.device, torch.bfloat16, enabled=not options.tiny):
+            loss = torch.nn.functional.cross_entropy(network(images), labels)
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+
+    return step
+
+
+def rate_of(batches, step, options, seconds, workers=1, drained=0):
+    """Images a second, after `drained` batches have been thrown away and two steps have warmed up."""
+    synchronize = torch.get_device_module(options.device).synchronize
+    for _ in range(drained):
+        next(batches)
+    for _ in range(2):
+        step(*next(batches))
+    synchronize()
+    steps, started = 0, time.perf_counter()
+    while time.perf_counter() - started < seconds or steps % workers:  # a DataLoader's workers deliver in rounds
+        step(*next(batches))
+        steps += 1
+    synchronize()
+    return steps * options.batch / (time.perf_counter() - started)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    add_common_options(parser)
+    parser.add_argument("--few", type=int, default=4, help="also try this many workers, as on a host with few cores")
+    parser.add_argument("--tiny", action="store_true")
+    parser.set_defaults(seconds=3, device="cuda", batch=256, side=224, dtype=torch.bfloat16)
+    options = parser.parse_args()
+    paths = sorted(path for path in options.images.rglob("*") if path.suffix.lower() in (".jpg", ".jpeg"))
+    if not paths:
+        parser.error(f"there are no JPEGs under {options.images}")
+    if options.tiny:
+        vars(options).update(seconds=0.3, device="cpu", batch=4, side=32, dtype=torch.float32, few=1)
+        paths = paths[:16]
+    name = "a CPU" if options.tiny else torch.cuda.get_device_name()
+    print(f"{name}, torch {torch.__version__}, {len(paths):,} JPEGs, batches of {options.batch}", flush=True)
+
+    with tempfile.TemporaryDirectory() as scratch:
+        listed = [(path, number % CLASSES) for number, path in enumerate(paths)]
+        contenders = {
+            "Feedline, converted": (from_feedline, fl.convert(listed, Path(scratch, "shards"), shards=4)),
+            "Feedline, in place": (from_feedline, fl.open(listed)),
+            "DataLoader": (from_dataloader, paths),
+        }
+        step = training_step(options)
+        resident = itertools.repeat(next(from_feedline(contenders["Feedline, converted"][1], options, 2)))
+        rate_of(resident, step, options, options.seconds / 4)
+        ceiling = rate_of(resident, step, options, options.seconds)
+        print(f"with no loading: {ceiling:,.0f} images/s")
+        print(f"{'loader':20} {'workers':>7} {'alone':>8} {'training':>8} {'waiting':>7}", flush=True)
+        # One core is left to the training loop.
+        for name, (batches_from, data) in contenders.items():
+            for workers in dict.fromkeys((max(options.threads - 1, 1), options.few)):
+                batches = batches_from(data, options, workers)
+                alone = rate_of(batches, lambda *_: None, options, options.seconds / 2, workers, PREFETCH * workers)
+                training = rate_of(batches, step, options, options.seconds, workers)
+                batches.close()
+                print(f"{name:20} {workers:7} {alone:8,.0f} {training:8,.0f} {1 - training / ceiling:7.1%}", flush=True)
+        print(f"with no loading, again: {rate_of(resident, step, options, options.seconds / 2):,.0f} images/s")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,80 @@
+"""Finds the scaling ops that end a column's maps. A device can apply them, so pixels may cross to it as uint8."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from feedline.core.ragged import Array
+from feedline.core.source import Picks, Stream
+from feedline.engine.chunk import Chunk
+from feedline.engine.jobs import BatchMaker
+from feedline.engine.maps import OpStage
+from feedline.engine.pipeline import Pipeline
+from feedline.engine.plan import Plan, fuse
+from feedline.engine.recipe import Recipe
+from feedline.engine.stages import Rename
+from feedline.order.cursor import Cursor, Deal
+from feedline.order.schedule import Schedule
+
+_PROBE = "probe"
+
+
+@dataclass
+class Tail:
+    """Stages that change one column in place, and whose result nothing later reads."""
+
+    stages: list[OpStage] = field(default_factory=list)
+
+    def trace(self, image: Array) -> list[Array]:
+        """What `image` is after each op. They are fused as ever, so they make all their usual checks."""
+        stages = [replace(stage, on=(_PROBE,), into=(_PROBE,)) for stage in self.stages]
+        plans = (Plan(None, None, fuse(stages[: last + 1]), ()) for last in range(len(stages)))
+        chunks = (plan.run_samples(Chunk(Picks.of([0]), columns={_PROBE: image[None]})) for plan in plans)
+        return [np.asarray(chunk.rows[_PROBE])[0] for chunk in chunks]
+
+
+def scaling_tails(recipe: Recipe) -> dict[str, Tail]:
+    """By the name that each column comes out with."""
+    tails: dict[str, Tail] = {}
+    if recipe.order.batch is None:
+        return tails
+    for stages, padded in ((recipe.stages, recipe.pad), (recipe.batch_stages, {})):
+        for stage in stages:
+            if isinstance(stage, OpStage) and stage.op.is_scaling and len(stage.on) == 1 and stage.on == stage.into:
+                tails.setdefault(stage.on[0], Tail()).stages.append(stage)
+            elif isinstance(stage, Rename):
+                tails = {stage.new_names.get(name, name): tail for name, tail in tails.items()}
+            else:
+                tails = {name: tail for name, tail in tails.items() if not stage.touches(name)}
+        tails = {name: tail for name, tail in tails.items() if name not in padded}  # padding comes after the shift
+    return tails
+
+
+def without(recipe: Recipe, tails: Iterable[Tail]) -> Recipe:
+    """Every stage keeps its place, and so its random draws."""
+    removed = {id(stage) for tail in tails for stage in tail.stages}
+    stages, batch_stages = (
+        tuple(stage for stage in group if id(stage) not in removed) for group in (recipe.stages, recipe.batch_stages)
+    )
+    return replace(recipe, stages=stages, batch_stages=batch_stages)
+
+
+def example_batch(recipe: Recipe, schedule: Schedule, cursor: Cursor) -> dict[str, Any]:
+    """A batch of one record, which is about to be read anyway. It is empty on an error, which the epoch will raise."""
+    if isinstance(recipe.source, Stream):
+        head = recipe.source.head()[:1]
+        picks = Picks.of(range(len(head)), head)
+    else:
+        starts = (cursor, schedule.next_epoch(cursor))
+        picks = next((deal.picks[:1] for start in starts for deal in schedule.deals(start, lambda: 1)), Picks.of([]))
+    if not len(picks):
+        return {}
+    deal = Deal(picks, np.array([0, 1]), np.ones(1, bool) if recipe.fills else None, lambda _: cursor)
+    outcome = BatchMaker(Pipeline(recipe)).make(deal)
+    if not isinstance(outcome.error, Exception | None):
+        raise outcome.error  # such as Ctrl-C
+    return outcome.steps[0] if outcome.steps else {}
