@@ -52,6 +52,10 @@ def pillow_rgb(data):
     return np.asarray(Image.open(io.BytesIO(data)).convert("RGB"))
 
 
+def noise(height, width, channels=3):
+    return np.random.default_rng(height * width).integers(0, 256, (height, width, channels), np.uint8)
+
+
 def apply(ops, image, seed=0):
     (sample,) = fl.from_items([{"image": image}]).map(ops, on="image").loader(workers=0, seed=seed)
     return sample["image"]

@@ -15,6 +15,7 @@ from feedline.core.ragged import Ragged
 from feedline.vision.encoded import EncodedImages
 from feedline.vision.jpeg import index as crop_index
 from feedline.vision.jpeg.index import build_crop_indexes
+from feedline.vision.kernels.buffers import LEFT, TOP
 
 
 def indexed(data, budget=crop_index.SIZE_BUDGET):
@@ -26,9 +27,11 @@ def indexed(data, budget=crop_index.SIZE_BUDGET):
 
 def decode_crop(blobs, top, left, bottom, right):
     """The crop, and how many pixels were decoded for it."""
-    (region,) = EncodedImages(blobs, "RGB", orient=True).regions(np.array([[top, left, bottom, right]]))
-    crop = region.pixels[top - region.top : bottom - region.top, left - region.left : right - region.left]
-    return crop, region.pixels[..., 0].size
+    images, rows = EncodedImages(blobs, "RGB", orient=True), slice(0, 1)
+    layout = images.cover(np.array([[top, left, bottom, right]]))
+    pixels = layout.view(images.load(rows, np.empty(layout.items(rows), np.uint8)), rows, 0)
+    y, x = layout.regions[0, [TOP, LEFT]]
+    return pixels[top - y : bottom - y, left - x : right - x], pixels[..., 0].size
 
 
 def random_box(rng, height, width):
@@ -109,7 +112,7 @@ def test_what_cannot_be_cut_is_decoded_whole(data):
 )
 def test_an_index_that_does_not_fit_is_an_error(spoil):
     blobs = indexed(encode(picture(64, 64)), 20)
-    with pytest.raises(fl.DataError, match="crop index"):
+    with pytest.raises(RowError, match="crop index"):
         decode_crop(Blobs(blobs.data, Ragged.from_rows([spoil(blobs.crop_index[0])])), 9, 20, 50, 41)
 
 

@@ -3,7 +3,7 @@ import random
 
 import numpy as np
 import pytest
-from helpers import apply, encode, gap, picture, pillow_rgb
+from helpers import apply, encode, gap, noise, picture, pillow_rgb
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
@@ -17,10 +17,6 @@ from feedline.vision.program import Program
 SIDES = st.integers(1, 70)
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 TRAIN = [V.Decode(), V.RandomResizedCrop(48), V.RandomHorizontalFlip(), V.ToTensor(), V.Normalize(MEAN, STD)]
-
-
-def noise(height, width, channels=3):
-    return np.random.default_rng(height * width).integers(0, 256, (height, width, channels), np.uint8)
 
 
 @settings(max_examples=400)
@@ -39,6 +35,14 @@ def test_float_resize_matches_torch(antialias):
         torch.tensor(pixels)[None], (17, 44), mode="bilinear", antialias=antialias
     )
     assert gap(apply(V.Resize((17, 44), antialias=antialias), pixels), expected[0].numpy()) < 1e-5
+
+
+@settings(max_examples=200)
+@given(st.integers(1, 200), st.integers(1, 200), SIDES, SIDES, st.sampled_from(["linear", "cubic"]))
+def test_resize_without_antialiasing_is_within_a_level_of_opencv(height, width, new_height, new_width, name):
+    cv2, pixels = pytest.importorskip("cv2"), noise(height, width)
+    expected = cv2.resize(pixels, (new_width, new_height), interpolation=getattr(cv2, f"INTER_{name.upper()}"))
+    assert gap(V.Resize((new_height, new_width), f"bi{name}", antialias=False)(pixels), expected) <= 1
 
 
 def test_a_shrunk_checkerboard_is_grey():
@@ -89,7 +93,7 @@ def test_value_ops():
 def crops_of(op, height, width, count):
     program = Program(DecodedImages(np.broadcast_to(np.uint8(0), (count, height, width, 3))))
     op.plan(program, fl.core.random.derive(0, np.arange(count)))
-    return program.passes[0].geometry.windows[:, :, SOURCE][:, :, [START, LENGTH]].reshape(count, 4)
+    return program.steps[0].geometry.windows[:, :, SOURCE][:, :, [START, LENGTH]].reshape(count, 4)
 
 
 def documented_crop(height, width, draws):
@@ -131,6 +135,7 @@ def test_a_crop_clamps_its_taps_only_if_it_comes_before_the_resize():
     )
 
 
+MODES = st.sampled_from(["constant", "edge", "reflect", "symmetric"])
 OPS = st.one_of(
     st.builds(V.Resize, st.tuples(st.integers(5, 50), st.integers(5, 50)), st.sampled_from(["bilinear", "nearest"])),
     st.builds(V.Resize, st.integers(5, 40)),
@@ -145,6 +150,16 @@ OPS = st.one_of(
     st.builds(V.RandomHorizontalFlip),
     st.builds(V.Rescale, st.just(0.5), st.sampled_from([0, 3])),
     st.builds(V.ToCHW),
+    st.builds(V.RandomVerticalFlip),
+    st.builds(V.Pad, st.integers(0, 9), st.sampled_from([0, 1]), MODES),
+    st.builds(
+        V.RandomCrop, st.integers(5, 70), st.sampled_from([None, 3]), st.just(True), st.sampled_from([0, 1]), MODES
+    ),
+    st.builds(V.Letterbox, st.integers(20, 50), st.sampled_from([0, 1])),
+    st.builds(V.RandomAffine, st.just(30), interpolation=st.sampled_from(["nearest", "bilinear"])),
+    st.builds(V.GaussianBlur, st.just(5)),
+    st.builds(V.RandomErasing, value=st.sampled_from([0, "random"])),
+    st.builds(V.RandomApply, st.sampled_from([[V.CenterCrop(70), V.Resize(31)], [V.Pad(3, padding_mode="edge")]])),
     st.builds(V.ToTensor),
 )
 
@@ -165,7 +180,7 @@ def test_fused_ops_equal_the_same_ops_one_by_one(photographs, ops):
     for one, other in zip(*loaders, strict=True):
         assert one["image"].dtype == other["image"].dtype
         # A flip reverses the order of a resize's sums, which can tip an exact half the other way.
-        may_tip = any(isinstance(op, V.RandomHorizontalFlip) for op in ops)
+        may_tip = any(isinstance(op, V.RandomHorizontalFlip | V.RandomVerticalFlip) for op in ops)
         assert gap(one["image"], other["image"]) <= may_tip + 1e-3
         assert np.isclose(one["image"], other["image"], atol=1e-3).mean() > 0.9
     assert [len(loader.stats(show=False).stages) for loader in loaders] == [3, 4 + len({op.name for op in ops})]

@@ -57,6 +57,7 @@ class Blobs:
 
 Column: TypeAlias = Array | Ragged | Blobs | list[Any]
 Columns: TypeAlias = dict[str, Column]
+Names: TypeAlias = tuple[str, ...]
 Sample: TypeAlias = dict[str, Any]
 
 _IMMUTABLE = (int, float, str, bytes, np.generic, type(None))

@@ -106,6 +106,18 @@ def copy_from_address(_: Any, address: Any, out: Any, at: Any, count: Any) -> An
 
 
 @intrinsic
+def copy_items(_: Any, source: Any, start: Any, out: Any, at: Any, count: Any) -> Any:
+    """`out[at:at + count] = source[start:start + count]`, for flat arrays of one type."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
+        first = pointer_to(context, builder, source, args[0], args[1], args[4])
+        target = pointer_to(context, builder, out, args[2], args[3], args[4])
+        cgutils.raw_memcpy(builder, target, first, args[4], _I64(source.dtype.bitwidth // 8))
+
+    return types.void(source, types.int64, out, types.int64, types.int64), emit
+
+
+@intrinsic
 def prefetch(_: Any, address: Any) -> Any:
     """Start loading the cache line at `address`. Any address is safe."""
     for_reading, keep_close, as_data = _I32(0), _I32(3), _I32(1)

@@ -12,7 +12,7 @@ import numpy as np
 
 from feedline.core import memory
 from feedline.core.columns import Column, Columns, concatenate
-from feedline.core.op import Allocate
+from feedline.core.op import Allocate, allocator
 from feedline.core.ragged import Array
 from feedline.core.random import derive
 from feedline.core.source import Picks
@@ -69,6 +69,6 @@ class Chunk:
 
     def allocator(self, key: object, rows: int) -> Allocate:
         if self.place is None:
-            return lambda shape, dtype: memory.empty((rows, *shape), dtype)
+            return allocator(rows)
         canvas, part = self.place
         return partial(canvas.part, part, key)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
 from typing import Any
@@ -13,21 +13,26 @@ import numpy as np
 
 from feedline.core.columns import Columns, from_samples, to_samples
 from feedline.core.errors import UsageError, check_columns, each, quoted
-from feedline.core.op import Op
+from feedline.core.op import Op, flattened
 from feedline.core.ragged import Array, Ragged
 from feedline.core.random import derive
 from feedline.engine.chunk import Chunk
-from feedline.engine.stages import Names, Stage
-
-#: Columns that describe places in the image, and so are wrong once its pixels move.
-TIED_TO_PIXELS = ("boxes", "masks", "keypoints")
+from feedline.engine.ops import OpStage as OpStage
+from feedline.engine.stages import Names, Stage, with_added
 
 
 def map_stages(
-    steps: Sequence[Any], on: Names | None, into: Names | None, place: int, batched: bool, roles: Names | None = None
+    steps: Sequence[Any],
+    on: Names | None,
+    into: Names | None,
+    place: int,
+    batched: bool,
+    roles: Names | None = None,
+    metadata: Mapping[str, Any] | None = None,
 ) -> list[Stage]:
     """The stages for one call of `map`. `place` is the number of ops and functions before it."""
     stages: list[Stage] = []
+    steps = flattened(steps)
     if on is None and (op := next((step for step in steps if isinstance(step, Op)), None)):
         on = (op.default_column,)
     if on is None and into is not None:
@@ -41,67 +46,21 @@ def map_stages(
         for part in ([op] for op in group) if is_op else [list(group)]:
             if is_op:
                 assert on is not None
-                stages.append(OpStage(part[0], (place,), on, into or on, part[0].is_random))
+                stages.append(_op_stage(part[0], place, on, into, batched, roles, metadata or {}))
             else:
                 stages.append(FunctionStage(tuple(map(Function.of, part)), place, on, into, batched))
             on, into, place = into or on, None, place + len(part)
     return stages
 
 
-def _added(names: Names, outputs: Names) -> Names:
-    return (*names, *(name for name in outputs if name not in names))
-
-
-@dataclass(frozen=True)
-class OpStage(Stage):
-    op: Op
-    op_places: tuple[int, ...]
-    on: Names
-    into: Names
-    is_random: bool = False
-
-    def __post_init__(self) -> None:
-        if len(self.on) != len(self.into):
-            raise UsageError(f"{self.op.name} makes a column from each: give into= {len(self.on)} names")
-
-    @property
-    def name(self) -> str:
-        return self.op.name
-
-    @property
-    def places(self) -> int:
-        return len(self.op_places)
-
-    def names_after(self, names: Names) -> Names:
-        check_columns(self.on, names)
-        if self.op.is_geometric and (tied := [name for name in TIED_TO_PIXELS if name in names]):
-            raise UsageError(
-                f"{self.op.name} moves pixels, so {quoted(tied)} would no longer match the image: "
-                "select the other columns first, or transform them all in one function"
-            )
-        return _added(names, self.into)
-
-    def pruned(self, needed: set[str]) -> tuple[Stage | None, set[str]]:
-        return (self, needed - set(self.into) | set(self.on)) if needed & set(self.into) else (None, needed)
-
-    def touches(self, column: str) -> bool:
-        return column in self.on or column in self.into
-
-    def fused(self, following: Stage) -> Stage | None:
-        if not (isinstance(following, OpStage) and following.on == following.into == self.into):
-            return None
-        op = self.op.fuse(following.op)
-        is_random = self.is_random or following.is_random
-        places = self.op_places + following.op_places
-        return None if op is None else replace(self, op=op, op_places=places, is_random=is_random)
-
-    def run(self, columns: Columns, chunk: Chunk) -> Columns:
-        keys = chunk.keys(self.op_places, len(columns[self.on[0]]))
-        results = {}
-        for source, output in zip(self.on, self.into, strict=True):
-            column = columns[source]
-            results[output] = self.op.apply(column, list(keys), chunk.allocator((self.op_places, output), len(column)))
-        return columns | results
+def _op_stage(
+    op: Op, place: int, on: Names, into: Names | None, batched: bool, roles: Names | None, metadata: Mapping[str, Any]
+) -> OpStage:
+    if op.needs_batches and not batched:
+        raise UsageError(f"{op.name} mixes the samples of a batch: put it after batch")
+    if len(on) == 1 and op.other_default_columns:
+        on, roles = (*on, *op.other_default_columns), None
+    return OpStage(op, (place,), on, into or on, op.is_random, op.roles_of(on, roles), metadata)
 
 
 @dataclass(frozen=True)
@@ -152,7 +111,7 @@ class FunctionStage(Stage):
 
     def names_after(self, names: Names) -> Names | None:
         check_columns(self.on or (), names)
-        return None if self.on is None else _added(names, self.outputs)
+        return None if self.on is None else with_added(names, self.outputs)
 
     def pruned(self, needed: set[str]) -> tuple[Stage | None, set[str] | None]:
         if self.on is None:

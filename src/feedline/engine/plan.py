@@ -89,7 +89,7 @@ def fuse(stages: Sequence[Stage]) -> tuple[Stage, ...]:
     fused: list[Stage] = []
     for stage in stages:
         # An op may join an earlier one across stages that leave its columns alone.
-        columns = stage.on if isinstance(stage, OpStage) else ()
+        columns = stage.on + stage.followers if isinstance(stage, OpStage) else ()
         earlier = next((n for n in reversed(range(len(fused))) if any(map(fused[n].touches, columns))), None)
         if earlier is not None and (both := fused[earlier].fused(stage)):
             fused[earlier] = both

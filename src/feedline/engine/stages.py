@@ -5,15 +5,17 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import TypeAlias
 
 from feedline.core.columns import Columns
+from feedline.core.columns import Names as Names
 from feedline.core.errors import UsageError, check_columns
 from feedline.core.schema import Field, Schema
 from feedline.engine.cast import cast
 from feedline.engine.chunk import Chunk
 
-Names: TypeAlias = tuple[str, ...]
+
+def with_added(names: Names, outputs: Names) -> Names:
+    return (*names, *(name for name in outputs if name not in names))
 
 
 class Stage(ABC):

@@ -1,25 +1,71 @@
 """Image ops, with torchvision's names, arguments and defaults. Consecutive ops run as one."""
 
-from feedline.vision.ops import (
-    CenterCrop,
-    Decode,
-    Normalize,
-    RandomHorizontalFlip,
-    RandomResizedCrop,
-    Rescale,
-    Resize,
-    ToCHW,
-    ToTensor,
+from feedline.vision.ops.choosing import Compose, RandomApply, RandomChoice
+from feedline.vision.ops.coding import Decode, Encode
+from feedline.vision.ops.colour import (
+    ColorJitter,
+    GaussianBlur,
+    Grayscale,
+    RandomAdjustSharpness,
+    RandomAutocontrast,
+    RandomEqualize,
+    RandomErasing,
+    RandomGrayscale,
+    RandomInvert,
+    RandomPosterize,
+    RandomSolarize,
 )
+from feedline.vision.ops.cropping import (
+    CenterCrop,
+    Pad,
+    RandomCrop,
+    RandomHorizontalFlip,
+    RandomIoUCrop,
+    RandomVerticalFlip,
+)
+from feedline.vision.ops.mixing import CutMix, MixUp
+from feedline.vision.ops.policies import RandAugment, TrivialAugmentWide
+from feedline.vision.ops.resizing import Letterbox, RandomResizedCrop, Resize, Thumbnail
+from feedline.vision.ops.values import Normalize, Rescale, ToCHW, ToDtype, ToHWC, ToTensor
+from feedline.vision.ops.warping import RandomAffine, RandomRotation
 
 __all__ = [
     "CenterCrop",
+    "ColorJitter",
+    "Compose",
+    "CutMix",
     "Decode",
+    "Encode",
+    "GaussianBlur",
+    "Grayscale",
+    "Letterbox",
+    "MixUp",
     "Normalize",
+    "Pad",
+    "RandAugment",
+    "RandomAdjustSharpness",
+    "RandomAffine",
+    "RandomApply",
+    "RandomAutocontrast",
+    "RandomChoice",
+    "RandomCrop",
+    "RandomEqualize",
+    "RandomErasing",
+    "RandomGrayscale",
     "RandomHorizontalFlip",
+    "RandomInvert",
+    "RandomIoUCrop",
+    "RandomPosterize",
     "RandomResizedCrop",
+    "RandomRotation",
+    "RandomSolarize",
+    "RandomVerticalFlip",
     "Rescale",
     "Resize",
+    "Thumbnail",
     "ToCHW",
+    "ToDtype",
+    "ToHWC",
     "ToTensor",
+    "TrivialAugmentWide",
 ]

@@ -9,26 +9,61 @@ from typing import Any
 
 import numpy as np
 
-from feedline.core.columns import Blobs, Column
-from feedline.core.errors import DataError, UsageError, each_row
-from feedline.core.op import Allocate, Op
+from feedline.core.columns import Blobs, Column, Columns, Names
+from feedline.core.errors import RowError, UsageError, check_choice, each_row
+from feedline.core.op import Allocate, Op, Setting, allocator
 from feedline.core.ragged import Array, Ragged
-from feedline.core.schema import Field, field_of
-from feedline.vision.encoded import EncodedImages
+from feedline.core.schema import field_of
+from feedline.vision.annotations import IMAGE, OF_OBJECTS, PER_OBJECT, TIED_TO_PIXELS, Annotations, with_masks_decoded
+from feedline.vision.encoded import EncodedImages, as_blobs
 from feedline.vision.execute import execute
 from feedline.vision.images import DecodedImages, Images, as_arrays, kind_of
 from feedline.vision.program import Program
 
+CLIP_AXES = 4
 
-class ImageOp(Op):
-    default_column = "image"
 
+class OnImages(Op):
+    """An op on the column of images, which knows the roles of the columns beside it."""
+
+    default_column = IMAGE
+    #: It moves pixels, so boxes, masks and keypoints must move too.
+    is_geometric = False
+
+    @property
+    def tied_columns(self) -> Names:
+        return OF_OBJECTS if self.is_geometric else ()
+
+    @property
+    def following_columns(self) -> Names:
+        return PER_OBJECT if self.is_geometric else ()
+
+    def roles_of(self, on: Names, given: Names | None) -> Names | None:
+        for role, name in zip(given or on, on, strict=True):
+            if role != name:
+                check_choice("role", role, (IMAGE, *TIED_TO_PIXELS, *PER_OBJECT))
+        roles = given or on
+        if not set(roles) & set(TIED_TO_PIXELS):
+            return None
+        if IMAGE in roles:
+            return roles
+        if roles[0] in (*TIED_TO_PIXELS, *PER_OBJECT):
+            if len(roles) == 1:
+                return None
+            raise UsageError(f"{self.name} needs the image too: name it first in on=")
+        return (IMAGE, *roles[1:])
+
+
+class ImageOp(OnImages):
     @abstractmethod
     def plan(self, program: Program, keys: Array) -> None:
         """Add this op to `program`, with one random key for each image."""
 
     def apply(self, column: Column, keys: Sequence[Array], allocate: Allocate) -> Column:
         return FusedImageOps((self,)).apply(column, keys, allocate)
+
+    def apply_together(self, columns: Columns, keys: Sequence[Array], allocate: Allocate, setting: Setting) -> Columns:
+        return FusedImageOps((self,)).apply_together(columns, keys, allocate, setting)
 
     def fuse(self, following: Op) -> Op | None:
         return FusedImageOps((self,)).fuse(following)
@@ -50,12 +85,16 @@ class Decoder(ImageOp):
 
 
 @dataclass(frozen=True)
-class FusedImageOps(Op):
+class FusedImageOps(OnImages):
     ops: tuple[ImageOp, ...]
 
     @property
     def name(self) -> str:
         return "+".join(op.name for op in self.ops)
+
+    @property
+    def is_geometric(self) -> bool:  # type: ignore[override]
+        return any(op.is_geometric for op in self.ops)
 
     def fuse(self, following: Op) -> Op | None:
         if isinstance(following, ImageOp) and not isinstance(following, Decoder):
@@ -63,45 +102,71 @@ class FusedImageOps(Op):
         return None
 
     def apply(self, column: Column, keys: Sequence[Array], allocate: Allocate) -> Column:
-        first = self.ops[0]
+        return self.apply_together({IMAGE: column}, keys, allocate, Setting())[IMAGE]
+
+    def apply_together(self, columns: Columns, keys: Sequence[Array], allocate: Allocate, setting: Setting) -> Columns:
+        column, first = columns[IMAGE], self.ops[0]
+        others = {role: other for role, other in columns.items() if role != IMAGE}
         if isinstance(first, Decoder):
-            encoded = first.open(_as_blobs(column))
+            encoded, others = first.open(as_blobs(column)), with_masks_decoded(others)
             if first.fixes_kind:
-                return self._run(encoded, keys, allocate)
-            decoded = encoded.whole()
-            column = each_row(len(column), lambda _: next(decoded))
+                return self._run(encoded, others, keys, allocate, setting)
+            column = encoded.whole()
 
         arrays = as_arrays(column)
+        if arrays[0].ndim == CLIP_AXES:
+            if others and self.is_geometric:
+                raise UsageError(f"{self.name} cannot move boxes, masks or keypoints with a clip")
+            return others | {IMAGE: self._run_on_clips(arrays, keys, allocate)}
         if not isinstance(column, list):
-            return self._run(DecodedImages(arrays), keys, allocate)
+            return self._run(DecodedImages(arrays), others, keys, allocate, setting)
         # Values from Python may differ in every way, and whether they share a size is not ours to settle.
         if len(set(map(kind_of, arrays))) == 1:
-            drawn = self._run(DecodedImages(arrays), keys, allocate)
-            return drawn if isinstance(drawn, np.ndarray) else list(drawn)
-        return each_row(len(arrays), lambda row: self._run_alone(arrays[row], [k[row : row + 1] for k in keys]))
+            drawn = self._run(DecodedImages(arrays), others, keys, allocate, setting)
+            return drawn | {IMAGE: list(drawn[IMAGE])} if isinstance(drawn[IMAGE], Ragged) else drawn
 
-    def _run(self, images: Images, keys: Sequence[Array], allocate: Allocate) -> Array | Ragged:
-        program = Program(images)
+        def run_alone(row: int) -> Columns:
+            own = {role: other[row : row + 1] for role, other in others.items()}
+            return self._run(DecodedImages([arrays[row]]), own, _of_row(keys, row), allocator(1), setting)
+
+        rows = each_row(len(arrays), run_alone)
+        return {role: [next(iter(row[role])) for row in rows] for role in columns}
+
+    def _run(
+        self, images: Images, others: Columns, keys: Sequence[Array], allocate: Allocate, setting: Setting
+    ) -> Columns:
+        annotations = Annotations(others, setting) if others and self.is_geometric else None
+        program = Program(images, annotations.objects if annotations else None)
         for op, op_keys in zip(self.ops, keys, strict=True):
             op.plan(program, op_keys)
-        return execute(program, images, allocate)
+        image = execute(program.finish(), images, program.fixed_size, allocate)
+        return (annotations.after(program, images.sizes) if annotations else others) | {IMAGE: image}
 
-    def _run_alone(self, image: Array, keys: Sequence[Array]) -> Any:
-        return self._run(DecodedImages([image]), keys, lambda shape, dtype: np.empty((1, *shape), dtype))[0]
+    def _run_on_clips(self, clips: Array | list[Array], keys: Sequence[Array], allocate: Allocate) -> Column:
+        """Each frame is an image, with its clip's keys."""
+        if isinstance(clips, list):
+            return each_row(
+                len(clips), lambda row: self._run_on_clips(clips[row][None], _of_row(keys, row), allocator(1))[0]
+            )
+        count, length = clips.shape[:2]
+        stacked: list[Array] = []
+
+        def allocate_frames(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+            stacked.append(allocate((length, *shape), dtype))
+            return stacked[0].reshape(count * length, *shape)
+
+        if not length:
+            raise UsageError(f"{self.name} was given a clip with no frames: {field_of(clips)}")
+        frames = DecodedImages(clips.reshape(count * length, *clips.shape[2:]))
+        try:
+            drawn = self._run(frames, {}, [np.repeat(own, length) for own in keys], allocate_frames, Setting())[IMAGE]
+        except RowError as failure:
+            raise RowError(failure.row // length, failure.error) from None
+        if stacked:
+            return stacked[0]
+        images = list(drawn)
+        return [np.stack(images[first : first + length]) for first in range(0, count * length, length)]
 
 
-def _as_blobs(column: Column) -> Blobs:
-    if isinstance(column, Blobs):
-        return column
-    if isinstance(column, Ragged) and field_of(column) == Field("uint8", (None,)):
-        return Blobs(column)
-
-    def file_at(row: int) -> bytes:
-        value: Any = column[row]
-        if value is None:
-            raise DataError("the image is missing (None)")
-        if not isinstance(value, bytes | bytearray | memoryview) and np.ndim(value) != 1:
-            raise UsageError(f"Decode needs a file's bytes, but this column holds {field_of([value])}")
-        return bytes(value)
-
-    return Blobs.from_rows(each_row(len(column), file_at))
+def _of_row(keys: Sequence[Array], row: int) -> list[Array]:
+    return [own[row : row + 1] for own in keys]

@@ -1,5 +1,6 @@
 """Any run of crops and flips around one resize, folded into a few numbers for each image."""
 
+import copy
 from enum import IntEnum
 from typing import TypeAlias
 
@@ -14,7 +15,7 @@ VERTICAL, HORIZONTAL = 0, 1
 
 # Each axis has two windows: one on the source, and one on what the resize makes of the first.
 SOURCE, RESIZED = 0, 1
-# A window's fields. It may reach beyond LOW and HIGH, and is zero there. EXTENT is what it is a window on.
+# A window's fields. It may reach beyond LOW and HIGH, where the border is. EXTENT is what it is a window on.
 START, LENGTH, FLIPPED, LOW, HIGH, EXTENT = range(6)
 FIELDS = 6
 
@@ -25,12 +26,23 @@ class Filter(IntEnum):
     BILINEAR = 2
     BICUBIC = 3
     ALIASED_BILINEAR = 4
+    ALIASED_BICUBIC = 5
+
+
+class Border(IntEnum):
+    """What lies beyond an image's edge."""
+
+    CONSTANT = 0
+    EDGE = 1
+    REFLECT = 2
+    SYMMETRIC = 3
 
 
 class Geometry:
     def __init__(self, sizes: Array) -> None:
         self.windows = np.zeros((len(sizes), 2, 2, FIELDS), np.int64)  # image, axis, window, field
         self.filter = Filter.NONE
+        self.border = Border.CONSTANT
         self.moves_pixels = False
         self._open(SOURCE, sizes)
 
@@ -46,8 +58,9 @@ class Geometry:
         high = window[..., HIGH]
         start += np.where(window[..., FLIPPED], window[..., LENGTH] - offsets - sizes, offsets)
         window[..., LENGTH] = sizes
-        np.maximum(low, start, out=low)
-        np.minimum(high, start + sizes, out=high)
+        if self.border == Border.CONSTANT:  # the others copy pixels that may lie outside the window
+            np.maximum(low, start, out=low)
+            np.minimum(high, start + sizes, out=high)
 
     def flip(self, axis: int, chosen: Array) -> None:
         self.moves_pixels = True
@@ -62,6 +75,14 @@ class Geometry:
         if self.filter == Filter.NONE:
             self._open(RESIZED, self.sizes)
         return self.windows
+
+    def nearest(self, rows: Array) -> "Geometry":
+        """The geometry of these images, for values that must not be blended."""
+        other = copy.copy(self)
+        other.windows = self.windows[rows]
+        other.filter = Filter.NONE if self.filter == Filter.NONE else Filter.NEAREST
+        other._window = other.windows[:, :, SOURCE if self.filter == Filter.NONE else RESIZED]
+        return other
 
     def _open(self, which: int, sizes: Sizes) -> None:
         self._window = self.windows[:, :, which]

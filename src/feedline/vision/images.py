@@ -2,13 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from feedline.core.columns import Blobs, Column
 from feedline.core.errors import DataError, RowError, UsageError
-from feedline.core.ragged import Array
+from feedline.core.ragged import Array, offsets_of
+from feedline.vision.kernels.buffers import HEIGHT, OFFSET, TOP, WIDTH
 
 #: Pillow's own limit, so that every image that it reads is within ours.
 MAX_PIXELS = 178_956_970
@@ -20,12 +21,29 @@ def check_size(height: int, width: int) -> None:
         raise DataError(f"a {width}x{height} image is over the limit of {MAX_PIXELS:,} pixels")
 
 
-class Region(NamedTuple):
-    """(H, W, C) pixels, and where their corner lies in the whole image."""
+class Layout:
+    """Images, or the parts of them that start at `corners`, end to end in one flat array."""
 
-    pixels: Array
-    top: int = 0
-    left: int = 0
+    def __init__(self, sizes: Array, channels: int, corners: Array | int = 0) -> None:
+        self.sizes, self.channels = sizes, channels
+        self.offsets = offsets_of(sizes[:, 0] * sizes[:, 1] * channels)
+        self.regions = np.empty((len(sizes), WIDTH + 1), np.int64)
+        self.regions[:, OFFSET] = self.offsets[:-1]
+        self.regions[:, TOP:HEIGHT] = corners
+        self.regions[:, HEIGHT:] = sizes
+
+    def span(self, rows: slice) -> slice:
+        return slice(self.offsets[rows.start], self.offsets[rows.stop])
+
+    def items(self, rows: slice) -> int:
+        return int(self.offsets[rows.stop] - self.offsets[rows.start])
+
+    def view(self, pixels: Array, rows: slice, row: int, planar: bool = False) -> Array:
+        """One image as (H, W, C), from the `pixels` of `rows`."""
+        start, stop = self.offsets[row : row + 2] - self.offsets[rows.start]
+        if planar:
+            return pixels[start:stop].reshape(self.channels, *self.sizes[row]).transpose(1, 2, 0)
+        return pixels[start:stop].reshape(*self.sizes[row], self.channels)
 
 
 class Images(ABC):
@@ -36,16 +54,16 @@ class Images(ABC):
     dtype: np.dtype[Any] = np.dtype(np.uint8)
     planar = False
     has_channel_axis = True
-    #: All of them as one (N, H, W, C) array, if they came that way.
-    stack: Array | None = None
+    #: The size of them all, if their column allows no other.
+    fixed_size: tuple[int, int] | None = None
 
     @abstractmethod
-    def regions(self, boxes: Array) -> Iterator[Region]:
-        """For each image in turn, pixels that cover at least its box of top, left, bottom and right."""
+    def cover(self, boxes: Array | None) -> Layout:
+        """What `load` will give: at least each image's box of top, left, bottom and right, or else all of it."""
 
-    def whole(self) -> Iterator[Array]:
-        boxes = np.hstack([np.zeros_like(self.sizes), self.sizes])
-        return (region.pixels for region in self.regions(boxes))
+    @abstractmethod
+    def load(self, rows: slice, space: Array) -> Array:
+        """The flat pixels of `rows`, which are put in `space` unless they are in memory already."""
 
 
 class DecodedImages(Images):
@@ -55,20 +73,57 @@ class DecodedImages(Images):
         self.dtype, self.has_channel_axis, self.planar, self.channels = kind_of(arrays[0])
         self._arrays = arrays
         if isinstance(arrays, np.ndarray):
-            self.stack = self._channels_last(arrays)
-            self.sizes = np.tile(self.stack.shape[1:3], (len(arrays), 1))
+            self.fixed_size = self._size_of(arrays[0])
+            self.sizes = np.full((len(arrays), 2), self.fixed_size)
         else:
-            self.sizes = np.array([self._channels_last(array).shape[:2] for array in arrays], np.int64)
+            self.sizes = np.array([self._size_of(array) for array in arrays], np.int64)
         if not self.sizes.all():
             raise RowError(int(self.sizes.min(axis=1).argmin()), DataError("the image has no pixels"))
 
-    def regions(self, boxes: Array) -> Iterator[Region]:
-        return (Region(self._channels_last(array)) for array in self._arrays)
+    @property
+    def first(self) -> Array:
+        return self._channels_last(self._arrays[0])
+
+    def cover(self, boxes: Array | None) -> Layout:
+        return Layout(self.sizes, self.channels)
+
+    def load(self, rows: slice, space: Array) -> Array:
+        arrays = self._arrays[rows]
+        at = 0
+        for part in [arrays] if isinstance(arrays, np.ndarray) else arrays:
+            pixels = self._channels_last(part)
+            # Numba would compile every kernel again for an array that is read-only.
+            if pixels.size == len(space) and pixels.flags.c_contiguous and pixels.flags.writeable:
+                return pixels.reshape(-1)
+            _copy(pixels, space[at : at + pixels.size].reshape(pixels.shape))
+            at += pixels.size
+        return space
+
+    def _size_of(self, image: Array) -> tuple[int, int]:
+        height, width = image.shape[1:] if self.planar else image.shape[:2]
+        return height, width
 
     def _channels_last(self, pixels: Array) -> Array:
         if not self.has_channel_axis:
             return pixels[..., None]
         return np.moveaxis(pixels, -3, -1) if self.planar else pixels
+
+
+def _copy(pixels: Array, out: Array) -> None:
+    if pixels.strides[-1] > pixels.strides[-2]:  # from planes, where NumPy's inner loop would be over the channels
+        for channel in range(pixels.shape[-1]):
+            out[..., channel] = pixels[..., channel]
+    else:
+        out[...] = pixels
+
+
+def groups(sizes_in_bytes: Array, most: int) -> Iterator[slice]:
+    """Runs of rows that add up to about `most`. A larger row is a run of its own."""
+    ends, start = offsets_of(sizes_in_bytes), 0
+    while start < len(sizes_in_bytes):
+        stop = max(int(ends.searchsorted(ends[start] + most, "right")) - 1, start + 1)
+        yield slice(start, stop)
+        start = stop
 
 
 def as_arrays(column: Column) -> Array | list[Array]:
@@ -82,7 +137,7 @@ def as_arrays(column: Column) -> Array | list[Array]:
 def kind_of(image: Array) -> tuple[np.dtype[Any], bool, bool, int]:
     """An image's type, whether it has a channel axis, whether that comes first, and its channels."""
     if image.ndim not in (2, 3) or image.dtype.kind not in "biuf":
-        raise UsageError(f"image ops need arrays of 2 or 3 axes, not {image.dtype} shaped {image.shape}")
+        raise UsageError(f"image ops need arrays of 2 or 3 axes, or 4 for a clip, not {image.dtype} {image.shape}")
     if image.ndim == 2:
         return image.dtype, False, False, 1
     first, _, last = image.shape

@@ -2,6 +2,7 @@
 
 import re
 import struct
+from typing import NamedTuple
 
 from feedline.core.ragged import Array
 from feedline.vision.jpeg.header import SEGMENT_PREAMBLE, segment_end
@@ -38,3 +39,45 @@ def _from_exif(tiff: memoryview) -> int | None:
     except struct.error:
         pass  # damaged metadata does not spoil the pixels
     return None
+
+
+class Turn(NamedTuple):
+    """How stored pixels become upright: transposed first, and then reversed along either axis."""
+
+    transposed: bool
+    rows_reversed: bool
+    columns_reversed: bool
+
+    def upright(self, stored: Array) -> Array:
+        pixels = stored.swapaxes(0, 1) if self.transposed else stored
+        return pixels[:: -1 if self.rows_reversed else 1, :: -1 if self.columns_reversed else 1]
+
+    def stored_box(self, box: list[int], height: int, width: int) -> list[int]:
+        """Where a box in the upright image of this size lies in the stored one."""
+        return self._transposed(self._reversed(box, height, width))
+
+    def upright_box(self, box: list[int], height: int, width: int) -> list[int]:
+        return self._reversed(self._transposed(box), height, width)
+
+    def _transposed(self, box: list[int]) -> list[int]:
+        top, left, bottom, right = box
+        return [left, top, right, bottom] if self.transposed else box
+
+    def _reversed(self, box: list[int], height: int, width: int) -> list[int]:
+        top, left, bottom, right = box
+        if self.rows_reversed:
+            top, bottom = height - bottom, height - top
+        if self.columns_reversed:
+            left, right = width - right, width - left
+        return [top, left, bottom, right]
+
+
+TURNS = {
+    2: Turn(False, False, True),
+    3: Turn(False, True, True),
+    4: Turn(False, True, False),
+    5: Turn(True, False, False),
+    6: Turn(True, False, True),
+    7: Turn(True, True, True),
+    8: Turn(True, True, False),
+}

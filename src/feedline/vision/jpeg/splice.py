@@ -42,21 +42,22 @@ DC_BYTES = 4
 SLACK = MAX_COMPONENTS * (SEGMENT_PREAMBLE + 1 + MAX_CODE_BITS + DC_CATEGORIES + DC_BYTES) + BLOCK_REACH
 #: libjpeg-turbo takes its fast path only while this much is left, which may be any bytes after the image's end.
 TRAILING_BYTES = 6 * 512
+_NO_BOX = (0, 0, 0, 0)
 
 
-def splice(files: Ragged, headers: Array, indexes: Ragged, boxes: Array) -> tuple[Array, Array]:
+def splice(files: Ragged, headers: Array, indexes: Ragged, boxes: Array) -> tuple[Array, Array, Array]:
     """For each file with an index, a JPEG that covers its box of top, left, bottom and right.
 
-    Returns one buffer, and for each file where its JPEG starts and stops in that, and the JPEG's top and left
-    in the original. The stop is 0 without an index, and BAD for an index that does not fit.
+    Returns one buffer, where each file's JPEG starts and stops in that, and the box of the original that it holds.
+    The stop is 0 without an index, and BAD for an index that does not fit.
     """
     # Rewritten DC differences may add to a file's data, and stuffing may then double it.
     room = files.lengths + headers["height"] * MAX_COMPONENTS * DC_BYTES // BLOCK_SIDE + SLACK
     scratch = np.empty((2, room.max()), np.uint8)
     out = memory.empty((2 * room.sum() + TRAILING_BYTES,), np.uint8)
-    placements = np.zeros((len(files), 4), np.int64)
+    placements = np.zeros((len(files), 6), np.int64)
     _splice_all(files.values, files.offsets, headers, indexes.values, indexes.offsets, boxes, scratch, out, placements)
-    return out, placements
+    return out, placements[:, :2], placements[:, 2:]
 
 
 @kernel
@@ -79,25 +80,25 @@ def _splice_all(
         data = files[file_offsets[row] : file_offsets[row + 1]]
         index = indexes[index_offsets[row] : index_offsets[row + 1]]
         if len(index):
-            size, top, left = _splice(data, headers[row], index, boxes[row], work, out[start:])
+            size, box = _splice(data, headers[row], index, boxes[row], work, out[start:])
             stop = BAD if size == BAD else start + size + TRAILING_BYTES
             placements[row, 0] = start
             placements[row, 1] = stop
-            placements[row, 2] = top
-            placements[row, 3] = left
+            for side in range(4):
+                placements[row, 2 + side] = box[side]
             start += max(size, 0)
 
 
 @helper
-def _splice(data: Array, header: Any, index: Array, box: Array, work: Any, out: Array) -> tuple[int, int, int]:
-    """Write the JPEG to `out`. Returns its size, or BAD, and its top and left."""
+def _splice(data: Array, header: Any, index: Array, box: Array, work: Any, out: Array) -> tuple[int, Any]:
+    """Write the JPEG to `out`. Returns its size, or BAD, and its box."""
     stream, joined, codes, lookups, predictors = work
     if not header.spliceable:
-        return BAD, 0, 0
+        return BAD, _NO_BOX
     mcu_rows, mcu_columns = mcu_grid(header)
     segments = len(index) // (CHECKPOINT_BYTES * mcu_rows) - 1
     if not 1 <= segments <= mcu_columns or len(index) != mcu_rows * (segments + 1) * CHECKPOINT_BYTES:
-        return BAD, 0, 0
+        return BAD, _NO_BOX
 
     # Upsampled chroma blends with its neighbour, so keep a pixel of margin.
     down = header.mcu_height > BLOCK_SIDE
@@ -115,7 +116,7 @@ def _splice(data: Array, header: Any, index: Array, box: Array, work: Any, out: 
 
     size = _write_header(data, header, bottom - top, right - left, codes, out)
     if size == BAD:
-        return BAD, 0, 0
+        return BAD, _NO_BOX
     fill_lookups(data, header, lookups)
 
     # The DC predictors where a run starts and ends in the original, and where the last run ended.
@@ -126,20 +127,20 @@ def _splice(data: Array, header: Any, index: Array, box: Array, work: Any, out: 
         start = read_checkpoint(index, mcu_row * (segments + 1) + first, at_start)
         end = read_checkpoint(index, mcu_row * (segments + 1) + stop, at_stop)
         if not previous_end <= start < end <= 8 * len(scan):
-            return BAD, 0, 0
+            return BAD, _NO_BOX
         whole_bytes, reached = unstuff(scan, start >> 3, end >> 3, stream)
         if reached != end >> 3:
-            return BAD, 0, 0
+            return BAD, _NO_BOX
         stream[whole_bytes] = scan[reached] if end & 7 else 0
         run = (start & 7, 8 * whole_bytes + (end & 7))
         written = _append_run(data, header, lookups, codes, stream, run, at_start, carried, joined, written)
         if written == BAD:
-            return BAD, 0, 0
+            return BAD, _NO_BOX
         previous_end, at_stop, carried = end, carried, at_stop
 
     written = put(joined, written, 0xFF, 8) & -8 if written & 7 else written  # pad with ones to a byte
     size = stuff(joined, written >> 3, out, size)
-    return _write_u16(out, size, MARKER << 8 | EOI), top, left
+    return _write_u16(out, size, MARKER << 8 | EOI), (top, left, bottom, right)
 
 
 @inlined

@@ -1,4 +1,4 @@
-"""The one pass from source pixels to the batch: crop, resize, flip, scale, cast and lay out.
+"""One pass from source pixels to the batch: crop, resize, flip, scale, cast and lay out.
 
 It makes LANES output rows at a time. They are resized vertically and transposed, resized horizontally, and
 transposed back into place, so that both resizes are weighted sums of whole vectors.
@@ -11,23 +11,19 @@ import numpy as np
 from feedline.core.jit import helper, inlined, kernel
 from feedline.core.ragged import Array
 from feedline.vision.geometry import HORIZONTAL, LENGTH, RESIZED, VERTICAL
-from feedline.vision.simd import (
+from feedline.vision.kernels.buffers import LEFT, TOP, WIDTH, aligned_floats, is_streamed, start_of
+from feedline.vision.kernels.simd import (
     LANES,
-    VECTOR_BYTES,
     finish_streaming,
     floor_to_level,
     load,
     multiply_add,
     splat,
     store,
+    store_one,
     transpose,
 )
-from feedline.vision.taps import fill_taps, source_range, tap_count
-
-# The columns of `regions`: where each image's pixels start in the flat array, and what part of it they are.
-OFFSET, TOP, LEFT, WIDTH = range(4)
-#: An image of this many floats would push the decoder's tables out of the cache, so it goes past it.
-STREAMED_FROM = 1 << 16
+from feedline.vision.kernels.taps import fill_taps, source_range, tap_count
 
 # What one item of an output row is made from.
 _ITEM = np.dtype([("first", np.uint32), ("weights", np.uint32), ("scale", np.float32), ("shift", np.float32)])
@@ -52,7 +48,7 @@ def render(
     """
     channels = len(scale)
     written = 0
-    square = _aligned_floats(LANES * LANES)
+    square = aligned_floats(LANES * LANES)
     for image in range(len(windows)):
         down = windows[image, VERTICAL]
         across = windows[image, HORIZONTAL]
@@ -69,7 +65,7 @@ def render(
 
         stride = region[WIDTH] * channels
         source_size = (right - left) * channels
-        corner = region[OFFSET] + (top - region[TOP]) * stride + (left - region[LEFT]) * channels
+        corner = start_of(regions, image) + (top - region[TOP]) * stride + (left - region[LEFT]) * channels
         for y in range(height):
             row_starts[y] = corner + row_starts[y] * stride
         items = np.empty(width * channels, _ITEM)
@@ -81,9 +77,8 @@ def render(
                 item.scale, item.shift = scale[channel], shift[channel]
 
         planes, row_size = (channels, width) if planar else (1, width * channels)
-        is_aligned = row_size % LANES == 0 and (np.int64(out.ctypes.data) + out.itemsize * written) % VECTOR_BYTES == 0
-        streamed = is_aligned and height * width * channels >= STREAMED_FROM
-        columns = _aligned_floats(source_size * LANES)
+        streamed = is_streamed(out, written, row_size, height * width * channels)
+        columns = aligned_floats(source_size * LANES)
         for y in range(0, height, LANES):
             rows = min(LANES, height - y)
             _resize_down(pixels, row_starts[y:], row_weights[y:], stride, source_size, square, columns)
@@ -93,13 +88,6 @@ def render(
                 _resize_across(columns, own_items, column_weights, channels, rounds, square, target)
         written += height * width * channels
     finish_streaming()
-
-
-@kernel
-def _aligned_floats(count: int) -> Array:
-    """At least `count` floats, placed so that no vector straddles two cache lines."""
-    floats = np.empty(count + LANES, np.float32)
-    return floats[-np.int64(floats.ctypes.data) % VECTOR_BYTES // floats.itemsize :]
 
 
 @inlined
@@ -162,7 +150,7 @@ def _resize_across(
         else:
             for row in range(rows):
                 for item in range(size):
-                    out[at + row * size + item] = square[item * LANES + row]
+                    store_one(out, at + row * size + item, square[item * LANES + row])
 
 
 @inlined

@@ -8,12 +8,13 @@ from feedline.core.jit import brief_kernel, helper, inlined
 from feedline.core.ragged import Array
 from feedline.vision.geometry import EXTENT, FLIPPED, HIGH, LENGTH, LOW, RESIZED, SOURCE, START, Filter
 
-CUBIC_SHARPNESS = -0.5
-_NONE, _NEAREST, _BICUBIC, _ALIASED = map(int, (Filter.NONE, Filter.NEAREST, Filter.BICUBIC, Filter.ALIASED_BILINEAR))
+#: The one parameter of the cubic filter: Pillow's, and that of OpenCV and of torch without antialiasing.
+SHARPNESS, ALIASED_SHARPNESS = -0.5, -0.75
+_NONE, _NEAREST, _, _BICUBIC, _ALIASED_BILINEAR, _ALIASED_BICUBIC = map(int, Filter)
 
 
 @inlined
-def _locate(window: Array, offset: int) -> Any:
+def locate(window: Array, offset: int) -> Any:
     return window[START] + (window[LENGTH] - 1 - offset if window[FLIPPED] else offset)
 
 
@@ -21,10 +22,10 @@ def _locate(window: Array, offset: int) -> Any:
 def _scales(axis: Array, resampling: int) -> tuple[float, float, float]:
     """Source pixels per resized pixel, how much the filter is widened, and how far it then reaches."""
     step = axis[SOURCE, LENGTH] / axis[RESIZED, EXTENT]
-    widening = 1.0 if resampling == _ALIASED else max(step, 1.0)
+    widening = 1.0 if resampling in (_ALIASED_BILINEAR, _ALIASED_BICUBIC) else max(step, 1.0)
     if resampling in (_NONE, _NEAREST):
         return step, widening, 0.5
-    return step, widening, widening * (2.0 if resampling == _BICUBIC else 1.0)
+    return step, widening, widening * (2.0 if resampling in (_BICUBIC, _ALIASED_BICUBIC) else 1.0)
 
 
 @inlined
@@ -34,15 +35,19 @@ def _span(axis: Array, centre: float, reach: float) -> tuple[int, int]:
 
 
 @inlined
+def cubic(distance: float, sharpness: float) -> float:
+    if distance < 1.0:
+        return ((sharpness + 2.0) * distance - (sharpness + 3.0)) * distance * distance + 1.0
+    return (((distance - 5.0) * distance + 8.0) * distance - 4.0) * sharpness if distance < 2.0 else 0.0
+
+
+@inlined
 def _weight(distance: float, resampling: int) -> float:
-    x = abs(distance)
     if resampling in (_NONE, _NEAREST):
         return 1.0
-    if resampling != _BICUBIC:
-        return max(1.0 - x, 0.0)
-    if x < 1.0:
-        return ((CUBIC_SHARPNESS + 2.0) * x - (CUBIC_SHARPNESS + 3.0)) * x * x + 1.0
-    return (((x - 5.0) * x + 8.0) * x - 4.0) * CUBIC_SHARPNESS if x < 2.0 else 0.0
+    if resampling in (_BICUBIC, _ALIASED_BICUBIC):
+        return cubic(abs(distance), SHARPNESS if resampling == _BICUBIC else ALIASED_SHARPNESS)
+    return max(1.0 - abs(distance), 0.0)
 
 
 @helper
@@ -51,8 +56,8 @@ def source_range(axis: Array, resampling: int) -> tuple[int, int]:
     step, _, reach = _scales(axis, resampling)
     source, resized = axis[SOURCE], axis[RESIZED]
     reach += resampling == _NEAREST  # its centres drift by rounding
-    first = _locate(source, _span(axis, (resized[LOW] + 0.5) * step, reach)[0])
-    last = _locate(source, _span(axis, (resized[HIGH] - 0.5) * step, reach)[1] - 1)
+    first = locate(source, _span(axis, (resized[LOW] + 0.5) * step, reach)[0])
+    last = locate(source, _span(axis, (resized[HIGH] - 0.5) * step, reach)[1] - 1)
     low = min(max(min(first, last), source[LOW]), source[EXTENT] - 1)
     return low, max(min(max(first, last) + 1, source[HIGH]), low + 1)
 
@@ -86,18 +91,21 @@ def fill_taps(axis: Array, resampling: int, low: int, high: int, firsts: Array, 
             while nearest_at < position:  # Pillow adds up its steps, and the rounding decides ties
                 nearest_centre, nearest_at = nearest_centre + step, nearest_at + 1
             start, stop = int(nearest_centre), int(nearest_centre) + 1
-        first = max(min(_locate(source, start), _locate(source, stop - 1), high - taps), low)
+        first = max(min(locate(source, start), locate(source, stop - 1), high - taps), low)
         firsts[output] = first - low
         for tap in range(taps):
             weights[output, tap] = 0
         if not resized[LOW] <= position < resized[HIGH]:
             continue
         total = 0.0
+        if resampling == _ALIASED_BICUBIC:  # it repeats the edge, where the others leave out what is beyond it
+            start = int(np.floor(centre - reach + 0.5))
+            stop = start + 2 * int(reach)
         for offset in range(start, stop):
             weight = _weight((offset - centre + 0.5) * narrowing, resampling)
-            pixel = _locate(source, offset)
+            pixel = locate(source, min(max(offset, 0), source[LENGTH] - 1))
             total += weight
             if max(first, source[LOW]) <= pixel < min(first + taps, source[HIGH]):
-                weights[output, pixel - first] = weight
+                weights[output, pixel - first] += weight
         for tap in range(taps):
             weights[output, tap] /= np.float32(total)

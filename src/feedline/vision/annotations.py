@@ -1,0 +1,205 @@
+"""The columns that describe an image's objects: what they are called, and how they follow the image."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from feedline.core.columns import Blobs, Column, Columns
+from feedline.core.errors import DataError, RowError, UsageError, each
+from feedline.core.op import Setting, allocator
+from feedline.core.ragged import Array, Ragged, offsets_of
+from feedline.core.schema import conform, field_of
+from feedline.vision.encoded import EncodedImages, as_blobs
+from feedline.vision.execute import execute
+from feedline.vision.images import DecodedImages
+from feedline.vision.objects import VISIBILITY, Objects
+from feedline.vision.program import Program
+
+IMAGE, BOXES, MASKS, MASK, KEYPOINTS = "image", "boxes", "masks", "mask", "keypoints"
+#: Columns that describe places in the image, and so are wrong once its pixels move without them.
+OF_OBJECTS = (BOXES, MASKS, KEYPOINTS)
+#: A column called "mask" need not be an image's, so it counts only where it is named.
+TIED_TO_PIXELS = (*OF_OBJECTS, MASK)
+#: Columns with an item for each object, which goes when the object does.
+PER_OBJECT = ("labels", "iscrowd", "area")
+#: In this many rows with differing counts of objects, a column does not match those by chance.
+ROWS_THAT_TELL = 4
+
+
+class Annotations:
+    """Every column but the image, by role. One whose role is not tied to the pixels has an item for each object."""
+
+    def __init__(self, columns: Columns, setting: Setting) -> None:
+        self._columns, self._other = columns, setting.other
+        self._boxes = _packed(BOXES, columns[BOXES], 1, (4,)) if BOXES in columns else None
+        self._keypoints, self._has_one_figure = None, False
+        if (axes := max(map(np.ndim, columns.get(KEYPOINTS, ())), default=0)) > 1:  # empty lists have no form
+            self._has_one_figure = axes == 2
+            rows = [np.asarray(row)[None] for row in columns[KEYPOINTS]] if self._has_one_figure else columns[KEYPOINTS]
+            self._keypoints = _packed(KEYPOINTS, rows, 2, (2, 3))
+        self.objects = Objects(self._boxes, self._keypoints, setting.metadata.get("keypoint_names"))
+
+    def after(self, program: Program, sizes: Array) -> Columns:
+        """The columns that go with the images that `program` makes from images of these `sizes`."""
+        moved = with_masks_decoded(self._columns)
+        per_object = [name for name in moved if name not in (MASK, KEYPOINTS if self._has_one_figure else "")]
+        kept = None
+        if self._keypoints is not None:
+            moved[KEYPOINTS] = self._moved_keypoints(self._keypoints)
+            if not self._has_one_figure:
+                still = self.objects.visible.any(axis=1) | ~self.objects.had_keypoints
+                kept = Ragged(still, self._keypoints.offsets)
+        for name in {MASK, MASKS} & moved.keys():
+            masks = _as_masks(moved[name])
+            if name == MASK or masks[0].ndim == 2:
+                moved[name] = _moved_maps(masks, program, sizes)
+                per_object = [other for other in per_object if other != name]
+                continue
+            moved[name] = planes = _moved_planes(masks, program, sizes)
+            if self._boxes is None:
+                pairs = zip(masks, planes, strict=True)
+                kept = Ragged.from_rows([new.any(axis=(1, 2)) | ~old.any(axis=(1, 2)) for old, new in pairs])
+        if self._boxes is not None:
+            moved[BOXES] = Ragged(self.objects.boxes.astype(np.float32), self._boxes.offsets)
+            kept = Ragged(self.objects.kept, self._boxes.offsets)
+        if kept is None:
+            return moved
+        if not kept.values.all():
+            self._check_none_left_out(kept.lengths)
+        return moved | {name: _only(name, moved[name], kept) for name in per_object}
+
+    def _check_none_left_out(self, counts: Array) -> None:
+        if len(counts) < ROWS_THAT_TELL or counts.min() == counts.max():
+            return
+        for name, column in self._other.items():
+            is_listed = isinstance(column, list) and all(map(_has_items, column))
+            lengths = column.lengths if isinstance(column, Ragged) else list(map(len, column if is_listed else ()))
+            if np.array_equal(lengths, counts):
+                raise UsageError(f"{name!r} has an item for each object, and objects are being dropped: add it to on=")
+
+    def _moved_keypoints(self, before: Ragged) -> Column:
+        points = self.objects.keypoints.astype(np.float32)
+        if points.shape[-1] > VISIBILITY:
+            points[~self.objects.visible] = 0  # as COCO marks those that are not labelled
+        return points if self._has_one_figure else Ragged(points, before.offsets)
+
+
+def _has_items(row: Any) -> bool:
+    return isinstance(row, list) or getattr(row, "ndim", 0) > 0
+
+
+def _packed(name: str, column: Column, axes: int, widths: Sequence[int]) -> Ragged:
+    """Rows of objects, each an array of `axes` axes whose last is one of `widths`."""
+    if isinstance(column, np.ndarray) and column.ndim > 1:
+        rows = _evenly_ragged(column)
+    elif isinstance(column, Ragged) and column.shapes is None and not isinstance(column.values, Ragged):
+        rows = column
+    else:
+        arrays = [np.asarray(row) for row in column]
+        filled = [array for array in arrays if array.size] or [a for a in arrays if a.ndim > axes][:1]
+        if len({array.shape[1:] for array in filled}) > 1 or not all(array.ndim for array in arrays):
+            raise UsageError(f"the objects in {name!r} differ in shape")
+        values = np.concatenate(filled) if filled else np.empty((0, *[widths[-1]] * axes), np.float32)
+        rows = Ragged(values, offsets_of([len(array) if array.size else 0 for array in arrays]))
+    if rows.values.ndim != axes + 1 or rows.values.shape[-1] not in widths or rows.dtype.kind not in "iuf":
+        wanted = "(objects, 4), as xyxy" if name == BOXES else "(objects, keypoints, 2 or 3)"
+        raise UsageError(f"{name} must be numbers shaped {wanted}, not {(None, *rows.values.shape[1:])}")
+    return rows
+
+
+def _evenly_ragged(rows: Array) -> Ragged:
+    count, objects, *shape = rows.shape
+    return Ragged(rows.reshape(count * objects, *shape), np.arange(count + 1) * objects)
+
+
+def with_masks_decoded(columns: Columns) -> Columns:
+    """Files of masks become their stored values, such as a palette's indices."""
+    decoded = {}
+    for name in {MASK, MASKS} & columns.keys():
+        if isinstance(column := columns[name], Blobs) or isinstance(column[0], bytes):
+            masks = EncodedImages(as_blobs(column), None, orient=True).whole()
+            decoded[name] = [mask[..., 0] if mask.shape[2] == 1 else mask for mask in masks]
+    return columns | decoded
+
+
+def _as_masks(column: Column) -> list[Array]:
+    masks = [np.asarray(mask) for mask in column]
+    return [mask.reshape(0, 0, 0) if mask.shape == (0,) else mask for mask in masks]
+
+
+def _moved_maps(masks: list[Array], program: Program, sizes: Array) -> Column:
+    """One mask for each image."""
+    return _moved(DecodedImages(masks), np.arange(len(masks)), program, sizes, program.fixed_size)
+
+
+def _moved_planes(masks: list[Array], program: Program, sizes: Array) -> Ragged:
+    """A mask for each object."""
+    if any(mask.ndim != 3 for mask in masks):
+        raise UsageError("masks must be shaped (objects, H, W), or (H, W) for one mask of the whole image")
+    shapes = np.column_stack([list(map(len, masks)), program.sizes])
+    planes = [plane for mask in masks for plane in mask]
+    values = np.empty(0, masks[0].dtype if masks[0].shape[1] else np.uint8)
+    if planes:
+        moved = _moved(DecodedImages(planes), np.repeat(np.arange(len(masks)), shapes[:, 0]), program, sizes, None)
+        values = moved.values if isinstance(moved, Ragged) else moved
+    return Ragged(values, offsets_of(shapes.prod(axis=1)), shapes)
+
+
+def _moved(
+    masks: DecodedImages, rows: Array, program: Program, sizes: Array, size: tuple[int, int] | None
+) -> Array | Ragged:
+    if (differ := (masks.sizes != sizes[rows]).any(axis=1)).any():
+        number = int(differ.argmax())
+        (height, width), (image_height, image_width) = masks.sizes[number], sizes[rows[number]]
+        raise RowError(
+            int(rows[number]), DataError(f"a mask is {width}x{height}, and its image {image_width}x{image_height}")
+        )
+    own = Program(masks)
+    own.steps += filter(None, (step.for_masks(rows, masks.channels, masks.dtype) for step in program.steps))
+    own.sizes = program.sizes[rows]
+    return execute(own.finish(), masks, size, allocator(len(rows)))
+
+
+def _only(name: str, column: Column, kept: Ragged) -> Column:
+    """`column` without the objects that are not `kept`."""
+    if isinstance(column, np.ndarray):
+        if column.ndim == 1:
+            return column  # such as one label for the whole image
+        column = _evenly_ragged(column)
+    if not isinstance(column, Ragged):
+        return _ragged_if_numbers(each(lambda row, wanted: _only_in_row(name, row, wanted), column, kept))
+    if (differ := column.lengths != kept.lengths).any():
+        raise RowError(row := int(differ.argmax()), _miscounted(name, column.lengths[row], kept.lengths[row]))
+    if kept.values.all():
+        return column
+    offsets = offsets_of(kept.values)[kept.offsets]
+    if column.shapes is None:
+        nested = isinstance(column.values, Ragged)
+        return Ragged(
+            column.values.take(np.flatnonzero(kept.values)) if nested else column.values[kept.values], offsets
+        )
+    rows = [row[kept.values[start:stop]] for row, (start, stop) in zip(column, pairwise(kept.offsets), strict=True)]
+    return Ragged.from_rows(rows, column.shapes.shape[1])
+
+
+def _only_in_row(name: str, row: Any, kept: Array) -> Any:
+    if np.isscalar(row):
+        return row
+    if len(row) != len(kept):
+        raise _miscounted(name, len(row), len(kept))
+    return [item for item, keep in zip(row, kept, strict=True) if keep] if isinstance(row, list | tuple) else row[kept]
+
+
+def _ragged_if_numbers(rows: list[Any]) -> Column:
+    """So that the column's form does not depend on whether the first few records lose an object."""
+    field = field_of(rows)
+    if not (field.is_numeric and field.shape):
+        return rows
+    return conform("", rows, replace(field, shape=(None, *field.shape[1:])))
+
+
+def _miscounted(name: str, items: int, objects: int) -> DataError:
+    return DataError(f"{name!r} has {items} items for {objects} objects")

@@ -1,0 +1,234 @@
+"""Changes of colour, in place, on levels from 0 to 255 or floats from 0 to 1. The formulas are Pillow's, but for hue.
+
+They are plain loops in float32, for the compiler to vectorise. Writing to a level drops the fraction, as Pillow does.
+"""
+
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+
+from feedline.core.jit import copy_items, helper, inlined, kernel
+from feedline.core.ragged import Array
+from feedline.vision.kernels.buffers import HEIGHT, WIDTH, start_of
+from feedline.vision.kernels.simd import RGB
+
+
+class Edit(IntEnum):
+    NONE = 0
+    BRIGHTNESS = 1
+    CONTRAST = 2
+    SATURATION = 3
+    HUE = 4
+    SHARPNESS = 5
+    POSTERIZE = 6
+    SOLARIZE = 7
+    AUTOCONTRAST = 8
+    EQUALIZE = 9
+
+
+_, _BRIGHTNESS, _CONTRAST, _SATURATION, _HUE, _SHARPNESS, _POSTERIZE, _SOLARIZE, _AUTOCONTRAST, _EQUALIZE = map(
+    int, Edit
+)
+_F = np.float32
+LEVELS = 256
+#: ITU-R 601 luma, in steps that float32 holds exactly.
+LUMA_STEPS = 1 << 16
+_RED, _GREEN, _BLUE = (_F(weight / LUMA_STEPS) for weight in (19595, 38470, 7471))
+#: Sharpness moves away from the mean of a 3x3 square, in which the middle counts this many times.
+MIDDLE_WEIGHT = 5
+#: The colour wheel's sectors. Red is at 0, green at 2 and blue at 4.
+SECTORS = _F(6)
+
+
+@kernel
+def recolour(pixels: Array, regions: Array, channels: int, white: Any, edits: Array, amounts: Array) -> None:
+    """Apply each image's row of `edits` in turn, with its row of `amounts`."""
+    for image in range(len(regions)):
+        stride = regions[image, WIDTH] * channels
+        own = pixels[start_of(regions, image) :][: regions[image, HEIGHT] * stride]
+        for slot in range(edits.shape[1]):
+            edit, amount = edits[image, slot], amounts[image, slot]
+            if edit == _BRIGHTNESS:
+                _scale_about(own, _F(0), amount, white)
+            elif edit == _CONTRAST:
+                _scale_about(own, _mean_luma(own, channels, white), amount, white)
+            elif edit == _SATURATION and channels == RGB:
+                _saturate(own, amount, white)
+            elif edit == _HUE and channels == RGB:
+                _turn_hue(own, amount, white)
+            elif edit == _SHARPNESS:
+                before = np.empty(len(own), own.dtype)
+                copy_items(own, 0, before, 0, len(own))
+                _sharpen(before, stride, channels, amount, white, own)
+            elif edit == _POSTERIZE:
+                _posterize(own, amount, white)
+            elif edit == _SOLARIZE:
+                _solarize(own, amount, white)
+            elif edit == _AUTOCONTRAST:
+                _stretch(own, channels, white)
+            elif edit == _EQUALIZE:
+                _equalize(own, channels, white, np.empty(LEVELS, np.int64), np.empty(LEVELS, own.dtype))
+
+
+@kernel
+def grey(pixels: Array, channels: int, white: Any, out: Array) -> None:
+    """Three channels to one, or one to three."""
+    if channels == RGB:
+        for pixel in range(len(out)):
+            red, green, blue = _rgb(pixels, pixel)
+            out[pixel] = _luma(red, green, blue, white)
+    else:
+        for pixel in range(len(pixels)):
+            out[RGB * pixel] = out[RGB * pixel + 1] = out[RGB * pixel + 2] = pixels[pixel]
+
+
+@inlined
+def _rgb(pixels: Array, pixel: int) -> Any:
+    at = np.uint64(RGB * pixel)  # unsigned, or each access would check for a negative index
+    return _F(pixels[at]), _F(pixels[at + np.uint64(1)]), _F(pixels[at + np.uint64(2)])
+
+
+@inlined
+def _set_rgb(pixels: Array, pixel: int, red: Any, green: Any, blue: Any) -> None:
+    at = np.uint64(RGB * pixel)
+    pixels[at], pixels[at + np.uint64(1)], pixels[at + np.uint64(2)] = red, green, blue
+
+
+@inlined
+def _rounded(value: Any, white: Any) -> Any:
+    return np.floor(value + _F(0.5)) if white > 1 else value
+
+
+@inlined
+def _clipped(value: Any, high: Any) -> Any:
+    value = value if value > 0 else _F(0)
+    return value if value < high else high
+
+
+@inlined
+def _luma(red: Any, green: Any, blue: Any, white: Any) -> Any:
+    return _rounded(_RED * red + _GREEN * green + _BLUE * blue, white)
+
+
+@inlined
+def _blend(base: Any, value: Any, factor: Any, white: Any) -> Any:
+    return _clipped(base + factor * (value - base), white)
+
+
+@helper
+def _scale_about(pixels: Array, base: Any, factor: Any, white: Any) -> None:
+    for item in range(len(pixels)):
+        pixels[item] = _blend(base, _F(pixels[item]), factor, white)
+
+
+@helper
+def _mean_luma(pixels: Array, channels: int, white: Any) -> Any:
+    total, count = 0, len(pixels) // channels  # an integer, since a sum of floats is not vectorised
+    if channels == RGB:
+        for pixel in range(count):
+            red, green, blue = _rgb(pixels, pixel)
+            total += int(np.int32(_luma(red, green, blue, white) * _F(LUMA_STEPS)))
+    else:
+        for pixel in range(count):
+            total += int(np.int32(_F(pixels[pixel]) * _F(LUMA_STEPS)))
+    return _F(_rounded(total / (count * LUMA_STEPS), white))
+
+
+@helper
+def _saturate(pixels: Array, factor: Any, white: Any) -> None:
+    for pixel in range(len(pixels) // RGB):
+        red, green, blue = _rgb(pixels, pixel)
+        luma = _luma(red, green, blue, white)
+        red, green = _blend(luma, red, factor, white), _blend(luma, green, factor, white)
+        _set_rgb(pixels, pixel, red, green, _blend(luma, blue, factor, white))
+
+
+@helper
+def _turn_hue(pixels: Array, turns: Any, white: Any) -> None:
+    """Exactly, as torchvision does for tensors. Pillow's 8-bit hues would lose several levels."""
+    for pixel in range(len(pixels) // RGB):
+        red, green, blue = _rgb(pixels, pixel)
+        most, least = (red, green) if red > green else (green, red)
+        most, least = most if most > blue else blue, least if least < blue else blue
+        chroma = most - least
+        lean = green - blue if most == red else blue - red if most == green else red - green
+        sector = _F(0) if most == red else _F(2) if most == green else _F(4)
+        hue = sector + lean / (chroma if chroma > 0 else _F(1)) + turns * SECTORS
+        red = _rounded(most - chroma * _fading(hue), white)
+        green = _rounded(most - chroma * _fading(hue - _F(2)), white)
+        _set_rgb(pixels, pixel, red, green, _rounded(most - chroma * _fading(hue - _F(4)), white))
+
+
+@inlined
+def _fading(hue: Any) -> Any:
+    """A channel is full within a sector of its own hue, and gone from two sectors away."""
+    distance = abs(hue - SECTORS * np.floor(hue * (_F(1) / SECTORS) + _F(0.5)))
+    return _clipped(distance - _F(1), _F(1))
+
+
+@helper
+def _sharpen(before: Array, stride: int, channels: int, factor: Any, white: Any, out: Array) -> None:
+    """The outermost pixels stay as they are."""
+    count = stride - 2 * channels
+    for row in range(stride, len(out) - stride, stride):
+        above, level, below, own = before[row - stride :], before[row:], before[row + stride :], out[row + channels :]
+        for item in range(count):
+            left, middle, right = np.uint64(item), np.uint64(item + channels), np.uint64(item + 2 * channels)
+            total = _F(above[left]) + _F(above[middle]) + _F(above[right]) + _F(level[left]) + _F(level[right])
+            total += _F(below[left]) + _F(below[middle]) + _F(below[right]) + _F(MIDDLE_WEIGHT) * _F(level[middle])
+            smooth = _rounded(total * _F(1 / (8 + MIDDLE_WEIGHT)), white)
+            own[item] = _blend(smooth, _F(level[middle]), factor, white)
+
+
+@helper
+def _posterize(pixels: Array, bits: Any, white: Any) -> None:
+    steps = _F(1 << int(bits))
+    step = _F((LEVELS if white > 1 else 1) / steps)
+    for item in range(len(pixels)):
+        pixels[item] = _clipped(np.floor(_F(pixels[item]) * (_F(1) / step)), steps - _F(1)) * step
+
+
+@helper
+def _solarize(pixels: Array, threshold: Any, white: Any) -> None:
+    for item in range(len(pixels)):
+        value = _F(pixels[item])
+        pixels[item] = white - value if value >= threshold else value
+
+
+@helper
+def _stretch(pixels: Array, channels: int, white: Any) -> None:
+    for channel in range(channels):
+        own = pixels[channel::channels]
+        least = most = own[0]
+        for item in range(len(own)):
+            least, most = min(least, own[item]), max(most, own[item])
+        if least < most:
+            scale = white / np.float64(most - least)
+            for item in range(len(own)):
+                own[item] = own[item] * scale - least * scale
+
+
+@helper
+def _equalize(pixels: Array, channels: int, white: Any, counts: Array, table: Array) -> None:
+    for channel in range(channels):
+        own = pixels[channel::channels]
+        counts[:] = 0
+        for item in range(len(own)):
+            counts[_level(own[item], white)] += 1
+        brightest = LEVELS - 1
+        while not counts[brightest]:
+            brightest -= 1
+        step = (len(own) - counts[brightest]) // (LEVELS - 1)
+        if step:
+            darker = step // 2
+            for level in range(LEVELS):
+                table[level] = min(darker // step, LEVELS - 1) * np.float64(white) / (LEVELS - 1)
+                darker += counts[level]
+            for item in range(len(own)):
+                own[item] = table[_level(own[item], white)]
+
+
+@inlined
+def _level(value: Any, white: Any) -> Any:
+    return np.uint8(value) if white > 1 else np.uint8(_clipped(_F(value * LEVELS), _F(LEVELS - 1)))

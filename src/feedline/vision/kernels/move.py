@@ -1,0 +1,174 @@
+"""What `render` does, for geometry with no resize in it: crop, pad, flip, scale, cast and lay out."""
+
+from typing import Any
+
+from feedline.core.jit import copy_items, helper, inlined, kernel
+from feedline.core.ragged import Array
+from feedline.vision.geometry import FLIPPED, HIGH, HORIZONTAL, LENGTH, LOW, SOURCE, START, VERTICAL, Border
+from feedline.vision.kernels.buffers import LEFT, TOP, WIDTH, is_streamed, start_of
+from feedline.vision.kernels.simd import (
+    LANES,
+    RGB,
+    finish_streaming,
+    load,
+    load_rgb,
+    multiply_add,
+    reverse,
+    splat,
+    store,
+    store_one,
+    store_rgb,
+    stream,
+)
+from feedline.vision.kernels.taps import locate
+
+_CONSTANT, _EDGE, REFLECT, _ = map(int, Border)
+_FILLED = -1
+
+
+@kernel
+def move(
+    pixels: Array,
+    regions: Array,
+    windows: Array,
+    border: int,
+    fill: Array,
+    copies: bool,
+    scale: Array,
+    shift: Array,
+    planar: bool,
+    out: Array,
+) -> None:
+    """`fill`, `scale` and `shift` have an item for each channel. It `copies` if type, values and layout stay."""
+    channels, written = len(scale), 0
+    for image in range(len(windows)):
+        down, across = windows[image, VERTICAL, SOURCE], windows[image, HORIZONTAL, SOURCE]
+        height, width, flipped = down[LENGTH], across[LENGTH], across[FLIPPED] != 0
+        stride = regions[image, WIDTH] * channels
+        corner = start_of(regions, image) - regions[image, TOP] * stride - regions[image, LEFT] * channels
+        # From one pixel of the output to the next, and from one of its channels to the next.
+        step, plane = (1, height * width) if planar else (channels, 1)
+        left, right = _inside(across)
+        streamed = is_streamed(out, written + left, width | (right - left), height * width * channels)
+        for y in range(height):
+            source_y, row = _source_of(down, y, border), written + y * width * step
+            line = corner + source_y * stride
+            if source_y == _FILLED:
+                _fill(fill, scale, shift, out, row, step, plane, width)
+                continue
+            for first, stop in ((0, left), (right, width)):
+                if border == _CONSTANT:
+                    _fill(fill, scale, shift, out, row + first * step, step, plane, stop - first)
+                    continue
+                for x in range(first, stop):
+                    source = line + _source_of(across, x, border) * channels
+                    _move_pixel(pixels, source, scale, shift, out, row + x * step, plane)
+            source, at, count = line + locate(across, left) * channels, row + left * step, right - left
+            if copies and not flipped:
+                copy_items(pixels, source, out, at, count * channels)
+            elif count >= LANES and channels == RGB:
+                _move_rgb(pixels, source, flipped, count, scale, shift, out, at, plane, streamed)
+            elif count >= LANES and channels == 1:
+                _move_grey(pixels, source, flipped, count, scale, shift, out, at)
+            else:
+                for x in range(count):
+                    along = -x if flipped else x
+                    _move_pixel(pixels, source + along * channels, scale, shift, out, at + x * step, plane)
+        written += height * width * channels
+    finish_streaming()
+
+
+@inlined
+def beyond_edge(position: int, size: int, border: int) -> int:
+    """The pixel that stands at any `position`, in or out of a line of `size`."""
+    if 0 <= position < size:
+        return position
+    if border == _EDGE or size == 1:
+        return min(max(position, 0), size - 1)
+    skips_edge = border == REFLECT
+    position %= 2 * (size - skips_edge)
+    return position if position < size else 2 * size - 1 - skips_edge - position
+
+
+@inlined
+def _source_of(window: Array, offset: int, border: int) -> Any:
+    position = locate(window, offset)
+    if border == _CONSTANT:
+        return position if window[LOW] <= position < window[HIGH] else _FILLED
+    return window[LOW] + beyond_edge(position - window[LOW], window[HIGH] - window[LOW], border)
+
+
+@inlined
+def _inside(window: Array) -> tuple[int, int]:
+    """The part of a window that is not border."""
+    first = min(max(window[LOW] - window[START], 0), window[LENGTH])
+    stop = min(max(window[HIGH] - window[START], first), window[LENGTH])
+    return (window[LENGTH] - stop, window[LENGTH] - first) if window[FLIPPED] else (first, stop)
+
+
+@inlined
+def _fill(fill: Array, scale: Array, shift: Array, out: Array, at: int, step: int, plane: int, count: int) -> None:
+    for channel in range(len(scale)):
+        value, first = fill[channel] * scale[channel] + shift[channel], at + channel * plane
+        if step == 1 and count >= LANES:
+            for block in range(0, count, LANES):
+                store(out, first + min(block, count - LANES), splat(value))
+        else:
+            for x in range(count):
+                store_one(out, first + x * step, value)
+
+
+@inlined
+def _move_pixel(pixels: Array, source: int, scale: Array, shift: Array, out: Array, at: int, plane: int) -> None:
+    for channel in range(len(scale)):
+        store_one(out, at + channel * plane, pixels[source + channel] * scale[channel] + shift[channel])
+
+
+@inlined
+def _move_rgb(
+    pixels: Array,
+    source: int,
+    flipped: bool,
+    count: int,
+    scale: Array,
+    shift: Array,
+    out: Array,
+    at: int,
+    plane: int,
+    streamed: bool,
+) -> None:
+    scales = splat(scale[0]), splat(scale[1]), splat(scale[2])
+    shifts = splat(shift[0]), splat(shift[1]), splat(shift[2])
+    for block in range(0, count, LANES):
+        x = min(block, count - LANES)  # the last block overlaps the one before it
+        if flipped:
+            red, green, blue = load_rgb(pixels, source - (x + LANES - 1) * RGB)
+            red, green, blue = reverse(red), reverse(green), reverse(blue)
+        else:
+            red, green, blue = load_rgb(pixels, source + x * RGB)
+        red = multiply_add(red, scales[0], shifts[0])
+        green = multiply_add(green, scales[1], shifts[1])
+        blue = multiply_add(blue, scales[2], shifts[2])
+        if plane == 1:
+            store_rgb(out, at + x * RGB, red, green, blue)
+        elif streamed:
+            _to_planes(stream, out, at + x, plane, red, green, blue)
+        else:
+            _to_planes(store, out, at + x, plane, red, green, blue)
+
+
+@inlined
+def _to_planes(write: Any, out: Array, at: int, plane: int, red: Any, green: Any, blue: Any) -> None:
+    write(out, at, red)
+    write(out, at + plane, green)
+    write(out, at + 2 * plane, blue)
+
+
+@helper
+def _move_grey(
+    pixels: Array, source: int, flipped: bool, count: int, scale: Array, shift: Array, out: Array, at: int
+) -> None:
+    for block in range(0, count, LANES):
+        x = min(block, count - LANES)
+        values = reverse(load(pixels, source - x - LANES + 1)) if flipped else load(pixels, source + x)
+        store(out, at + x, multiply_add(values, splat(scale[0]), splat(shift[0])))

@@ -1,0 +1,199 @@
+"""Sixteen float32 lanes as one Numba value. LLVM maps them to whatever vectors the CPU has."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.extending import models, register_model
+
+from feedline.core.jit import call_llvm, intrinsic, pointer_to
+
+LANES = 16
+VECTOR_BYTES = 4 * LANES
+RGB = 3
+
+_BYTE, _I32, _I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
+_FLOATS, _INTS = (ir.VectorType(item, LANES) for item in (ir.FloatType(), _I32))
+
+
+class _VectorType(types.Type):  # type: ignore[misc]
+    pass
+
+
+_vector = _VectorType(f"float32x{LANES}")
+register_model(_VectorType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _FLOATS))
+
+
+def _widened(builder: Any, items: Any) -> Any:
+    return builder.uitofp(items, _FLOATS) if items.type.element == _BYTE else items
+
+
+def _narrowed(builder: Any, dtype: Any, vector: Any) -> Any:
+    """Bytes are cut down to 0..255. Numba has no float16, so uint16 stands for it."""
+    if dtype == types.uint16:
+        return builder.fptrunc(vector, ir.VectorType(ir.HalfType(), LANES))
+    if dtype != types.uint8:
+        return vector
+    levels = builder.fptosi(vector, _INTS)
+    for name, bound in (("smax", 0), ("smin", 255)):
+        levels = call_llvm(builder, f"llvm.{name}.v{LANES}i32", _INTS, levels, ir.Constant(_INTS, [bound] * LANES))
+    return builder.trunc(levels, ir.VectorType(_BYTE, LANES))
+
+
+def _read(context: Any, builder: Any, array_type: Any, array: Any, at: Any, count: int) -> Any:
+    pointer = pointer_to(context, builder, array_type, array, at, count)
+    items = ir.VectorType(context.get_data_type(array_type.dtype), count)
+    return builder.load(builder.bitcast(pointer, items.as_pointer()), align=1)
+
+
+def _write(context: Any, builder: Any, array_type: Any, array: Any, at: Any, items: Any) -> Any:
+    pointer = pointer_to(context, builder, array_type, array, at, items.type.count)
+    return builder.store(items, builder.bitcast(pointer, items.type.as_pointer()), align=1)
+
+
+def _load(context: Any, builder: Any, array_type: Any, array: Any, at: Any) -> Any:
+    return _widened(builder, _read(context, builder, array_type, array, at, LANES))
+
+
+def _store(context: Any, builder: Any, array_type: Any, array: Any, at: Any, vector: Any, streams: bool) -> None:
+    write = _write(context, builder, array_type, array, at, _narrowed(builder, array_type.dtype, vector))
+    if streams and array_type.dtype == types.float32:
+        write.align = VECTOR_BYTES
+        write.set_metadata("nontemporal", builder.module.add_metadata([_I32(1)]))
+
+
+def _shuffle(builder: Any, a: Any, b: Any, lanes: list[int]) -> Any:
+    return builder.shuffle_vector(a, b, ir.Constant(ir.VectorType(_I32, len(lanes)), lanes))
+
+
+@intrinsic
+def load(_: Any, array: Any, at: Any) -> Any:
+    """`array[at:at + LANES]` of a flat uint8 or float32 array."""
+    return _vector(array, types.int64), lambda context, builder, _, args: _load(context, builder, array, *args)
+
+
+@intrinsic
+def store(_: Any, array: Any, at: Any, vector: Any) -> Any:
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
+        _store(context, builder, array, args[0], args[1], args[2], streams=False)
+
+    return types.void(array, types.int64, _vector), emit
+
+
+@intrinsic
+def stream(_: Any, array: Any, at: Any, vector: Any) -> Any:
+    """A `store` that bypasses the cache. It must be aligned, and `finish_streaming` must follow."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
+        _store(context, builder, array, args[0], args[1], args[2], streams=True)
+
+    return types.void(array, types.int64, _vector), emit
+
+
+@intrinsic
+def store_one(_: Any, array: Any, at: Any, value: Any) -> Any:
+    """`array[at] = value`, converted as `store` converts."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
+        items = _narrowed(builder, array.dtype, builder.insert_element(_FLOATS(None), args[2], _I32(0)))
+        _write(context, builder, array, args[0], args[1], _shuffle(builder, items, items, [0]))
+
+    return types.void(array, types.int64, types.float32), emit
+
+
+@intrinsic
+def load_rgb(_: Any, array: Any, at: Any) -> Any:
+    """The LANES pixels from `array[at]` on, as a vector for each of their three channels."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        items = _read(context, builder, array, args[0], args[1], RGB * LANES)
+        planes = [_shuffle(builder, items, items, list(range(first, RGB * LANES, RGB))) for first in range(RGB)]
+        return context.make_tuple(builder, signature.return_type, [_widened(builder, plane) for plane in planes])
+
+    return types.UniTuple(_vector, RGB)(array, types.int64), emit
+
+
+@intrinsic
+def store_rgb(_: Any, array: Any, at: Any, red: Any, green: Any, blue: Any) -> Any:
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
+        red, green, blue = (_narrowed(builder, array.dtype, plane) for plane in args[2:])
+        both = list(range(2 * LANES))
+        planes = _shuffle(builder, red, green, both), _shuffle(builder, blue, blue, both)
+        pixels = _shuffle(builder, *planes, [item % RGB * LANES + item // RGB for item in range(RGB * LANES)])
+        _write(context, builder, array, args[0], args[1], pixels)
+
+    return types.void(array, types.int64, _vector, _vector, _vector), emit
+
+
+@intrinsic
+def reverse(_: Any, vector: Any) -> Any:
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        return _shuffle(builder, args[0], args[0], list(reversed(range(LANES))))
+
+    return _vector(_vector), emit
+
+
+@intrinsic
+def splat(_: Any, value: Any) -> Any:
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        first = builder.insert_element(ir.Constant(_FLOATS, ir.Undefined), args[0], _I32(0))
+        return _shuffle(builder, first, first, [0] * LANES)
+
+    return _vector(types.float32), emit
+
+
+@intrinsic
+def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        return call_llvm(builder, f"llvm.fmuladd.v{LANES}f32", _FLOATS, *args)
+
+    return _vector(_vector, _vector, _vector), emit
+
+
+@intrinsic
+def floor_to_level(_: Any, vector: Any) -> Any:
+    """Round down to a whole number from 0 to 255."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        level = call_llvm(builder, f"llvm.floor.v{LANES}f32", _FLOATS, args[0])
+        for comparison, bound in ((">", 0.0), ("<", 255.0)):
+            limit = ir.Constant(_FLOATS, [bound] * LANES)
+            level = builder.select(builder.fcmp_ordered(comparison, level, limit), level, limit)
+        return level
+
+    return _vector(_vector), emit
+
+
+@intrinsic
+def transpose(_: Any, square: Any, out: Any, at: Any, stride: Any, rows: Any, streamed: Any) -> Any:
+    """Write the LANES vectors in `square`, transposed, as rows of `out`. Any past `rows` land on the last.
+
+    `streamed` rows are written as by `stream`.
+    """
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
+        source, target, start, step, row_count, is_streamed = args
+        vectors = [_load(context, builder, square, source, _I64(row * LANES)) for row in range(LANES)]
+        # Interleaving the first half of the rows with the second, four times over, is a transposition.
+        half = LANES // 2
+        zips = [[side + lane // 2 + lane % 2 * LANES for lane in range(LANES)] for side in (0, half)]
+        for _ in range(4):
+            vectors = [_shuffle(builder, vectors[i], vectors[i + half], z) for i in range(half) for z in zips]
+        last = builder.sub(row_count, _I64(1))
+        rows = [builder.select(builder.icmp_signed("<", _I64(row), last), _I64(row), last) for row in range(LANES)]
+        with builder.if_else(is_streamed) as branches:
+            for branch, streams in zip(branches, (True, False), strict=True):
+                with branch:
+                    for row, vector in zip(rows, vectors, strict=True):
+                        at = builder.add(start, builder.mul(row, step))
+                        _store(context, builder, out, target, at, vector, streams)
+
+    return types.void(square, out, types.int64, types.int64, types.int64, types.boolean), emit
+
+
+@intrinsic
+def finish_streaming(_: Any) -> Any:
+    def emit(context: Any, builder: Any, *_: Any) -> None:
+        builder.fence("seq_cst")
+
+    return types.void(), emit

@@ -1,0 +1,1 @@
+"""The image ops. Each only checks its arguments, and describes itself to a Program."""

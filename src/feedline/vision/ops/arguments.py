@@ -1,0 +1,89 @@
+"""Checks of the arguments that several ops share, in torchvision's spellings."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from feedline.core.errors import UsageError, check_choice, check_count
+from feedline.core.ragged import Array
+from feedline.vision.annotations import IMAGE, MASK, MASKS
+from feedline.vision.geometry import Filter
+from feedline.vision.steps import Fill
+
+Interval = tuple[float, float]
+
+_FILTERS = {
+    "nearest": (Filter.NEAREST, Filter.NEAREST),
+    "nearest_exact": (Filter.NEAREST, Filter.NEAREST),
+    "bilinear": (Filter.BILINEAR, Filter.ALIASED_BILINEAR),
+    "bicubic": (Filter.BICUBIC, Filter.ALIASED_BICUBIC),
+}
+
+
+def spelling(option: Any) -> str:
+    """The name of an option given as text, or as one of torchvision's or Pillow's enums."""
+    return str(getattr(option, "name", option))
+
+
+def as_filter(interpolation: Any, antialias: bool = True) -> Filter:
+    name = spelling(interpolation).lower().replace("-", "_")
+    check_choice("interpolation", name, _FILTERS)
+    return _FILTERS[name][not antialias]
+
+
+def height_and_width(size: int | Sequence[int], name: str = "size") -> tuple[int, int]:
+    sides = [check_count(name, side) for side in np.ravel(size).tolist()]
+    if len(sides) not in (1, 2):
+        raise UsageError(f"{name} must be one number or two, not {size!r}")
+    return sides[0], sides[-1]
+
+
+def numbers(name: str, value: Any) -> Array:
+    array = np.ravel(value)
+    if array.dtype.kind not in "biuf" or not array.size or not np.isfinite(array).all():
+        raise UsageError(f"{name} takes finite numbers, not {value!r}")
+    return array.astype(float)
+
+
+def interval(name: str, bounds: Any, least: float = 0, most: float = np.inf) -> Interval:
+    values = numbers(name, bounds).tolist()
+    if np.shape(bounds) != (2,) or not least <= values[0] <= values[1] <= most:
+        raise UsageError(f"{name} must be (least, most), within {least} and {most}, not {bounds!r}")
+    return values[0], values[1]
+
+
+def positive_interval(name: str, bounds: Any) -> Interval:
+    if not (checked := interval(name, bounds))[0]:
+        raise UsageError(f"{name} must be above 0, not {bounds!r}")
+    return checked
+
+
+def spread(name: str, value: Any, centre: float = 0, least: float = -np.inf, most: float = np.inf) -> Interval:
+    """(least, most), or one number for that far to either side of `centre`."""
+    if np.ndim(value):
+        return interval(name, value, least, most)
+    (reach,) = numbers(name, value).tolist()
+    if not 0 <= reach <= most:
+        raise UsageError(f"{name} must be from 0 to {most}, not {value!r}")
+    return max(centre - reach, least), centre + reach
+
+
+def probability(p: float) -> float:
+    if not 0 <= numbers("p", p)[0] <= 1:
+        raise UsageError(f"p must be from 0 to 1, not {p!r}")
+    return p
+
+
+def as_fill(fill: Any) -> Fill:
+    """A number, one for each channel, or a dict by role such as `{"image": 114, "mask": 255}`."""
+    by_role = fill if isinstance(fill, Mapping) else {IMAGE: 0 if fill is None else fill}
+    for role in by_role:
+        check_choice("role in fill", role, (IMAGE, MASK, MASKS))
+    image, mask = by_role.get(IMAGE, 0), by_role.get(MASK, by_role.get(MASKS, 0))
+    return Fill(tuple(numbers("fill", image).tolist()), float(numbers("fill", mask)[0]))
+
+
+def between(bounds: Sequence[float], draws: Array) -> Array:
+    low, high = bounds
+    return low + (high - low) * draws

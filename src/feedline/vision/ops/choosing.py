@@ -1,0 +1,72 @@
+"""The ops that are made of other ops."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from feedline.core.errors import UsageError
+from feedline.core.op import Op, call_ops, flattened
+from feedline.core.ragged import Array
+from feedline.core.random import derive, uniform
+from feedline.vision.fused import Decoder, ImageOp
+from feedline.vision.ops.arguments import numbers, probability
+from feedline.vision.ops.mixing import Mixer, MixerChoice
+from feedline.vision.program import Program
+
+
+class Compose(list[Any]):
+    """A list of ops that can also be called on an array, as one op can. `map` takes plain lists as well."""
+
+    def __call__(self, value: Any, rng: np.random.Generator | int | None = None) -> Any:
+        return call_ops(flattened(self), value, rng)
+
+
+def RandomApply(transforms: Iterable[Any], p: float = 0.5) -> Op:
+    """All of `transforms` with probability `p`, and otherwise none."""
+    return _choice("RandomApply", [transforms, []], np.array([probability(p), 1 - p]))
+
+
+def RandomChoice(transforms: Sequence[Any], p: Sequence[float] | None = None) -> Op:
+    """One of `transforms`, each an op or a list of ops, with chances in proportion to `p`."""
+    weights = numbers("p", np.ones(len(transforms)) if p is None else p)
+    if len(weights) != len(transforms) or weights.min() < 0 or not weights.sum():
+        raise UsageError(f"p must give each of the {len(transforms)} transforms a weight, not {p!r}")
+    return _choice("RandomChoice", transforms, weights / weights.sum())
+
+
+def _choice(name: str, transforms: Sequence[Any], chances: Array) -> Op:
+    options = [flattened(option) for option in transforms]
+    ops = [op for option in options for op in option]
+    if ops and all(isinstance(op, Mixer) for op in ops):
+        return MixerChoice(options, chances)
+    for op in ops:
+        if not isinstance(op, ImageOp) or isinstance(op, Decoder):
+            raise UsageError(
+                f"{name} takes ops on decoded images, or else only MixUp and CutMix, not {op!r}: "
+                "a function of your own can draw from its rng parameter"
+            )
+    return _Choice(name, options, chances)
+
+
+class _Choice(ImageOp):
+    is_random = True
+
+    def __init__(self, name: str, options: Sequence[Sequence[ImageOp]], chances: Array) -> None:
+        self._name, self._options, self._bounds = name, options, chances.cumsum()[:-1]
+        self.is_geometric = any(op.is_geometric for option in options for op in option)
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    def plan(self, program: Program, keys: Array) -> None:
+        choices = self._bounds.searchsorted(uniform(keys, 1)[0], "right")
+        before, sizes = program.fixed_size, set()
+        for number, option in enumerate(self._options):
+            program.fixed_size = before
+            with program.only(choices == number):
+                for place, op in enumerate(option):
+                    op.plan(program, derive(derive(keys, 1 + number), place))
+            sizes.add(program.fixed_size)
+        program.fixed_size = sizes.pop() if len(sizes) == 1 else None

@@ -1,0 +1,72 @@
+"""Between files' bytes and pixels."""
+
+import io
+from collections.abc import Sequence
+
+import numpy as np
+import simplejpeg
+from PIL import Image
+
+from feedline.core.columns import Blobs, Column, Columns
+from feedline.core.errors import DataError, UsageError, check_choice, check_count, each
+from feedline.core.op import Allocate, Setting
+from feedline.core.ragged import Array
+from feedline.vision.annotations import IMAGE
+from feedline.vision.encoded import EncodedImages
+from feedline.vision.fused import Decoder, OnImages
+from feedline.vision.images import USUAL_CHANNELS, DecodedImages, as_arrays
+from feedline.vision.ops.arguments import spelling
+
+_PILLOW_MODES = {"RGB": "RGB", "GRAY": "L", "RGB_ALPHA": "RGBA", "UNCHANGED": None}
+MAX_QUALITY = 100
+MAX_JPEG_SIDE = 65_500
+
+
+class Decode(Decoder):
+    """Bytes in any format that Pillow reads, to (H, W, C) uint8 pixels, turned upright unless `orient` is off.
+
+    `mode` is "RGB", "GRAY", "RGB_ALPHA" or "UNCHANGED", which keeps a palette's indices and 16-bit values.
+    """
+
+    def __init__(self, mode: str = "RGB", orient: bool = True) -> None:
+        self.mode, self.orient = spelling(mode).upper(), orient
+        check_choice("mode", self.mode, _PILLOW_MODES)
+
+    @property
+    def fixes_kind(self) -> bool:
+        return self.mode != "UNCHANGED"
+
+    def open(self, blobs: Blobs) -> EncodedImages:
+        return EncodedImages(blobs, _PILLOW_MODES[self.mode], self.orient)
+
+
+class Encode(OnImages):
+    """uint8 pixels to the bytes of a "JPEG" of this `quality`, with its chroma halved both ways, or of a "PNG"."""
+
+    def __init__(self, format: str = "JPEG", quality: int = 90) -> None:
+        self.format, self.quality = spelling(format).upper().replace("JPG", "JPEG"), check_count("quality", quality)
+        check_choice("format", self.format, ("JPEG", "PNG"))
+        if self.quality > MAX_QUALITY:
+            raise UsageError(f"quality must be from 1 to {MAX_QUALITY}, not {quality}")
+
+    def apply_together(self, columns: Columns, keys: Sequence[Array], allocate: Allocate, setting: Setting) -> Columns:
+        return columns | {IMAGE: self.apply(columns[IMAGE], keys, allocate)}
+
+    def apply(self, column: Column, keys: Sequence[Array], allocate: Allocate) -> Column:
+        return Blobs.from_rows(each(self._encode, as_arrays(column)))
+
+    def _encode(self, image: Array) -> bytes:
+        pixels = np.ascontiguousarray(DecodedImages([image]).first)
+        channels, allowed = pixels.shape[2], USUAL_CHANNELS if self.format == "PNG" else (1, 3)
+        if pixels.dtype != np.uint8 or channels not in allowed:
+            raise UsageError(
+                f"a {self.format} takes uint8 pixels with a channel count among {allowed}, "
+                f"not {pixels.dtype} with {channels}"
+            )
+        if self.format == "PNG":
+            Image.fromarray(pixels[..., 0] if channels == 1 else pixels).save(file := io.BytesIO(), "PNG")
+            return file.getvalue()
+        if max(pixels.shape) > MAX_JPEG_SIDE:
+            raise DataError(f"a JPEG's side is at most {MAX_JPEG_SIDE:,} pixels")
+        colours = ("GRAY", "Gray") if channels == 1 else ("RGB", "420")
+        return bytes(simplejpeg.encode_jpeg(pixels, self.quality, *colours))

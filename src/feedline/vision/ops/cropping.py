@@ -1,0 +1,190 @@
+"""The ops that crop, pad and flip, and so change no pixel's value."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from feedline.core.errors import DataError, RowError, UsageError, check_choice, check_count
+from feedline.core.ragged import Array
+from feedline.core.random import derive, uniform
+from feedline.vision.fused import ImageOp
+from feedline.vision.geometry import HORIZONTAL, VERTICAL, Border
+from feedline.vision.objects import Objects, Pairs
+from feedline.vision.ops.arguments import as_fill, between, height_and_width, interval, numbers, probability
+from feedline.vision.program import Program
+from feedline.vision.steps import NO_FILL
+
+_BORDERS = {border.name.lower(): border for border in Border}
+#: An image for which this many choices of overlap all fail is left whole. torchvision would try for ever.
+MAX_ROUNDS = 100
+
+
+class CenterCrop(ImageOp):
+    """The middle `size` of the image, padded with zeros if the image is smaller."""
+
+    is_geometric = True
+
+    def __init__(self, size: int | Sequence[int]) -> None:
+        self.size = height_and_width(size)
+
+    def plan(self, program: Program, keys: Array) -> None:
+        program.crop(self.offsets(program.sizes - self.size), self.size, NO_FILL)
+
+    def offsets(self, spare: Array) -> Array:
+        """Where the crop starts, given by how much the image is larger."""
+        return np.where(spare < 0, -(-spare // 2), np.rint(spare / 2)).astype(np.int64)
+
+
+class Pad(ImageOp):
+    """`padding` is for all sides, (left and right, top and bottom), or (left, top, right, bottom).
+
+    `padding_mode` is "constant", which uses `fill`, "edge", "reflect" or "symmetric".
+    """
+
+    is_geometric = True
+
+    def __init__(self, padding: int | Sequence[int], fill: Any = 0, padding_mode: str = "constant") -> None:
+        sides = [check_count("padding", side, least=0) for side in np.ravel(padding).tolist()]
+        if len(sides) not in (1, 2, 4):
+            raise UsageError(f"padding must be 1, 2 or 4 numbers, not {padding!r}")
+        left, top, right, bottom = sides * (4 // len(sides))
+        self.before, self.added = np.array([top, left]), np.array([top + bottom, left + right])
+        check_choice("padding_mode", padding_mode, _BORDERS)
+        self.fill, self.border = as_fill(fill), _BORDERS[padding_mode]
+
+    def plan(self, program: Program, keys: Array) -> None:
+        program.crop(-self.before, program.size_or_sizes + self.added, self.fill, self.border)
+
+
+class RandomCrop(ImageOp):
+    """A random `size` of the image, once padded as by `Pad`. An image that is too small needs `pad_if_needed`."""
+
+    is_random = is_geometric = True
+
+    def __init__(
+        self,
+        size: int | Sequence[int],
+        padding: int | Sequence[int] | None = None,
+        pad_if_needed: bool = False,
+        fill: Any = 0,
+        padding_mode: str = "constant",
+    ) -> None:
+        self.size, self.pad_if_needed = height_and_width(size), pad_if_needed
+        self.pad = Pad(0 if padding is None else padding, fill, padding_mode)
+
+    def plan(self, program: Program, keys: Array) -> None:
+        spare = program.sizes + (self.pad.added - self.size)
+        if not self.pad_if_needed and (too_small := program.where_chosen((spare < 0).any(axis=1), False)).any():
+            (height, width), (crop_height, crop_width) = program.sizes[row := int(too_small.argmax())], self.size
+            advice = "resize it first, or give RandomCrop pad_if_needed=True"
+            raise RowError(
+                row, DataError(f"a {width}x{height} image is too small for {crop_width}x{crop_height}: {advice}")
+            )
+        # What is lacking is added on both sides, so the image may land anywhere in the crop.
+        offsets = (uniform(keys, 2).T * (np.abs(spare) + 1)).astype(np.int64) + np.minimum(spare, 0) - self.pad.before
+        pads = self.pad_if_needed or self.pad.added.any()
+        program.crop(offsets, self.size, self.pad.fill if pads else None, self.pad.border)
+
+
+class RandomIoUCrop(ImageOp):
+    """SSD's crop, which overlaps some box by an IoU chosen from `sampler_options`, where 1 means no crop.
+
+    Objects whose box has its centre outside the crop are dropped.
+    """
+
+    is_random = is_geometric = True
+
+    def __init__(
+        self,
+        min_scale: float = 0.3,
+        max_scale: float = 1.0,
+        min_aspect_ratio: float = 0.5,
+        max_aspect_ratio: float = 2.0,
+        sampler_options: Sequence[float] | None = None,
+        trials: int = 40,
+    ) -> None:
+        self.scale = interval("(min_scale, max_scale)", (min_scale, max_scale), most=1)
+        self.ratio = interval("(min_aspect_ratio, max_aspect_ratio)", (min_aspect_ratio, max_aspect_ratio))
+        options = (0.0, 0.1, 0.3, 0.5, 0.7, 0.9, 1.0) if sampler_options is None else sampler_options
+        self.options, self.trials = numbers("sampler_options", options), check_count("trials", trials)
+
+    def plan(self, program: Program, keys: Array) -> None:
+        objects = program.objects
+        if objects is None or not objects.has_boxes:
+            raise UsageError('RandomIoUCrop needs the boxes: give map on=["image", "boxes"]')
+        whole = np.hstack([np.zeros_like(program.sizes), program.sizes[:, ::-1]])
+        crops, is_cropped = whole.copy(), np.zeros(len(keys), bool)
+        pending = program.where_chosen(np.bincount(objects.box_rows, objects.kept, len(keys)) > 0, False)
+        for attempt in range(MAX_ROUNDS):
+            if not len(rows := np.flatnonzero(pending)):
+                break
+            draws = uniform(derive(keys[rows], attempt), 1 + 4 * self.trials)
+            overlaps = self.options[(draws[0] * len(self.options)).astype(np.int64)]
+            trials = self._trials(whole[rows, 2:], draws[1:].T.reshape(len(rows), self.trials, 4))
+            fits = self._fit(trials, overlaps, objects, rows) & (overlaps < 1)[:, None]
+            found = fits.any(axis=1)
+            crops[rows[found]], is_cropped[rows[found]] = trials[found, fits[found].argmax(axis=1)], True
+            pending[rows[found | (overlaps >= 1)]] = False
+        objects.kept &= _has_centre_in(objects.boxes, crops[objects.box_rows]) | ~is_cropped[objects.box_rows]
+        program.crop(crops[:, 1::-1], (crops[:, 2:] - crops[:, :2])[:, ::-1])
+
+    def _trials(self, frames: Array, draws: Array) -> Array:
+        """Crops as xyxy, shaped (images, trials, 4)."""
+        sides = (frames[:, None] * between(self.scale, draws[..., :2])).astype(np.int64)
+        corners = ((frames[:, None] - sides) * draws[..., 2:]).astype(np.int64)
+        return np.concatenate([corners, corners + sides], axis=-1)
+
+    def _fit(self, trials: Array, overlaps: Array, objects: Objects, rows: Array) -> Array:
+        own = objects.kept & np.isin(objects.box_rows, rows)
+        owners = rows.searchsorted(objects.box_rows[own])
+        boxes, crops = objects.boxes[own, None], trials[owners]
+        common = np.maximum(np.minimum(boxes[..., 2:], crops[..., 2:]) - np.maximum(boxes[..., :2], crops[..., :2]), 0)
+        shared = common[..., 0] * common[..., 1]
+        suits = _has_centre_in(boxes, crops) & (
+            shared >= overlaps[owners, None] * (_area(boxes) + _area(crops) - shared)
+        )
+        width, height = np.moveaxis(trials[..., 2:] - trials[..., :2], -1, 0)
+        is_shapely = (self.ratio[0] * height <= width) & (width <= self.ratio[1] * height)
+        fits: Array = is_shapely & np.logical_or.reduceat(suits, owners.searchsorted(np.arange(len(rows))))
+        return fits
+
+
+def _area(boxes: Array) -> Array:
+    area: Array = (boxes[..., 2] - boxes[..., 0]) * (boxes[..., 3] - boxes[..., 1])
+    return area
+
+
+def _has_centre_in(boxes: Array, crops: Array) -> Array:
+    centres = (boxes[..., :2] + boxes[..., 2:]) / 2
+    inside = (crops[..., :2] < centres) & (centres < crops[..., 2:])
+    return np.asarray(inside[..., 0] & inside[..., 1])
+
+
+class _RandomFlip(ImageOp):
+    is_random = is_geometric = True
+    axis: int
+
+    def __init__(self, p: float = 0.5, keypoint_pairs: Pairs | None = None) -> None:
+        self.p, self.keypoint_pairs = probability(p), keypoint_pairs
+        listed = [check_count("a keypoint's number", number, 0) for number in np.ravel(keypoint_pairs or ()).tolist()]
+        if listed and (np.shape(keypoint_pairs or ())[1:] != (2,) or len(set(listed)) < len(listed)):
+            raise UsageError(f"keypoint_pairs takes pairs that name no keypoint twice, not {keypoint_pairs!r}")
+
+    def plan(self, program: Program, keys: Array) -> None:
+        program.flip(self.axis, uniform(keys, 1)[0] < self.p, self.keypoint_pairs)
+
+
+class RandomHorizontalFlip(_RandomFlip):
+    """Mirror the image with probability `p`, and swap the left and right keypoints in `keypoint_pairs`.
+
+    Those default to the pairs that the dataset's keypoint names give, or to COCO's if there are 17 and no names.
+    """
+
+    axis = HORIZONTAL
+
+
+class RandomVerticalFlip(_RandomFlip):
+    """Turn the image upside down with probability `p`. That too is a mirror image, so keypoints swap."""
+
+    axis = VERTICAL

@@ -1,0 +1,269 @@
+"""The passes over the pixels that a Program is made of, each with its numbers for every image of a chunk."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from feedline.core.ragged import Array
+from feedline.vision.geometry import HIGH, LOW, SOURCE, Border, Filter, Geometry
+from feedline.vision.images import Layout
+from feedline.vision.kernels.blur import blur
+from feedline.vision.kernels.buffers import OFFSET
+from feedline.vision.kernels.colour import grey, recolour
+from feedline.vision.kernels.move import move
+from feedline.vision.kernels.render import render
+from feedline.vision.kernels.taps import source_boxes
+from feedline.vision.kernels.warp import warp
+
+DType: TypeAlias = np.dtype[Any]
+UINT8, FLOAT16, FLOAT32 = map(np.dtype, (np.uint8, np.float16, np.float32))
+WHITE = 255.0
+
+
+@dataclass(frozen=True)
+class Fill:
+    """What stands where an image or a mask has no pixel."""
+
+    image: tuple[float, ...] = (0.0,)
+    mask: float = 0.0
+
+    @property
+    def for_masks(self) -> Fill:
+        return Fill((self.mask,))
+
+
+NO_FILL = Fill()
+
+
+class Step(ABC):
+    """Makes images of these `sizes`, `channels` and `dtype`, from the flat (H, W, C) pixels of the step before."""
+
+    sizes: Array
+    channels: int
+    dtype: DType
+    #: Its output is its input, changed.
+    in_place = False
+    planar = False
+
+    def prepare(self, source: Layout, target: Layout) -> None:
+        self.source, self.target = source, target
+
+    @abstractmethod
+    def run(self, pixels: Array, rows: slice, out: Array) -> None: ...
+
+    def for_masks(self, rows: Array, channels: int, dtype: DType) -> Step | None:
+        """The step that moves masks as this one moves the images `rows`, if it moves any pixel."""
+        return None
+
+
+class KernelStep(Step):
+    """Kernels read only uint8 and float32, and write float16 too. Other types are taken as floats, or as bytes."""
+
+    #: It only picks among the values, so it can move the bytes of any type exactly.
+    only_picks = False
+    writes_float16 = True
+    fill = NO_FILL
+
+    @abstractmethod
+    def call(self, pixels: Array, regions: Array, rows: slice, fill: Array, out: Array) -> None:
+        """`fill` has an item for each channel."""
+
+    def prepare(self, source: Layout, target: Layout) -> None:
+        super().prepare(source, target)
+        self._fill = np.full(self.channels, self.fill.image, np.float32)
+
+    def run(self, pixels: Array, rows: slice, out: Array) -> None:
+        regions, is_readable = self.source.regions[rows], pixels.dtype in (UINT8, FLOAT32)
+        if not is_readable and self.only_picks and pixels.dtype == out.dtype:
+            self._run_on_bytes(pixels, regions.copy(), rows, out)
+            return
+        pixels = pixels if is_readable else pixels.astype(FLOAT32)
+        if out.dtype in (UINT8, FLOAT32):
+            self.call(pixels, regions, rows, self._fill, out)
+        elif out.dtype == FLOAT16 and self.writes_float16:
+            self.call(pixels, regions, rows, self._fill, out.view(np.uint16))
+        else:
+            floats = pixels if self.in_place else np.empty(out.size, FLOAT32)
+            self.call(pixels, regions, rows, self._fill, floats)
+            out[:] = _nearest_values(floats, out.dtype)
+
+    def _run_on_bytes(self, pixels: Array, regions: Array, rows: slice, out: Array) -> None:
+        regions[:, OFFSET] *= out.itemsize
+        fill = np.full(self.channels, self.fill.image).astype(out.dtype).view(UINT8).astype(FLOAT32)
+        moved = np.empty_like(out) if self.planar else out
+        self.for_bytes(len(fill)).call(pixels.view(UINT8), regions, rows, fill, moved.view(UINT8))
+        for row in range(rows.start, rows.stop) if self.planar else ():
+            self.target.view(out, rows, row, planar=True)[:] = self.target.view(moved, rows, row)
+
+    def for_bytes(self, channels: int) -> KernelStep:
+        return self
+
+
+@dataclass
+class Pass(KernelStep):
+    """Geometry, and then `pixel * scale + shift` as `dtype`."""
+
+    geometry: Geometry
+    channels: int
+    dtype: DType
+    fill: Fill = NO_FILL
+    scale: Array = field(default_factory=lambda: np.ones(1))
+    shift: Array = field(default_factory=lambda: np.zeros(1))
+    is_scaled: bool = False
+    is_padded: bool = False
+    #: The resize sees 8-bit levels, and so gives them.
+    rounds: bool = False
+    planar: bool = False
+
+    @property
+    def sizes(self) -> Array:  # type: ignore[override]
+        return self.geometry.sizes
+
+    @property
+    def only_picks(self) -> bool:  # type: ignore[override]
+        return not self.is_scaled and self.geometry.filter in (Filter.NONE, Filter.NEAREST)
+
+    @property
+    def is_idle(self) -> bool:
+        return not (self.geometry.moves_pixels or self.is_scaled or self.planar)
+
+    @property
+    def pads_with_zeros(self) -> bool:
+        return self.fill == NO_FILL and self.geometry.border == Border.CONSTANT
+
+    def source_boxes(self) -> Array:
+        """The top, left, bottom and right of what each image's output depends on."""
+        windows = self.geometry.finish()
+        if self.geometry.border != Border.CONSTANT:
+            return np.hstack([windows[:, :, SOURCE, LOW], windows[:, :, SOURCE, HIGH]])
+        boxes = np.empty((len(windows), 4), np.int64)
+        source_boxes(windows, int(self.geometry.filter), boxes)
+        return boxes
+
+    def prepare(self, source: Layout, target: Layout) -> None:
+        super().prepare(source, target)
+        self._windows = self.geometry.finish()
+        self._filter, self._border = int(self.geometry.filter), int(self.geometry.border)
+        self._arithmetic = (np.full(self.channels, self.scale, FLOAT32), np.full(self.channels, self.shift, FLOAT32))
+
+    def call(self, pixels: Array, regions: Array, rows: slice, fill: Array, out: Array) -> None:
+        windows = self._windows[rows]
+        if self._filter:
+            render(pixels, regions, windows, self._filter, self.rounds, *self._arithmetic, self.planar, out)
+        else:
+            copies = not (self.is_scaled or self.planar) and pixels.dtype == out.dtype
+            move(pixels, regions, windows, self._border, fill, copies, *self._arithmetic, self.planar, out)
+
+    def for_bytes(self, channels: int) -> Pass:
+        step = replace(self, channels=channels, fill=NO_FILL, planar=False)
+        step.prepare(self.source, self.target)
+        return step
+
+    def for_masks(self, rows: Array, channels: int, dtype: DType) -> Step | None:
+        if not self.geometry.moves_pixels:
+            return None
+        return Pass(self.geometry.nearest(rows), channels, dtype, self.fill.for_masks)
+
+
+@dataclass
+class Warp(KernelStep):
+    matrices: Array  # from places in the output to places in the source
+    sizes: Array
+    channels: int
+    dtype: DType
+    filter: Filter
+    fill: Fill = NO_FILL
+    writes_float16 = False
+
+    @property
+    def only_picks(self) -> bool:  # type: ignore[override]
+        return self.filter == Filter.NEAREST
+
+    def call(self, pixels: Array, regions: Array, rows: slice, fill: Array, out: Array) -> None:
+        warp(pixels, regions, self.matrices[rows], self.sizes[rows], int(self.filter), fill, _half(out), out)
+
+    def for_masks(self, rows: Array, channels: int, dtype: DType) -> Step:
+        return Warp(self.matrices[rows], self.sizes[rows], channels, dtype, Filter.NEAREST, self.fill.for_masks)
+
+
+@dataclass
+class Blur(KernelStep):
+    sides: Array
+    sigmas: Array
+    sizes: Array
+    channels: int
+    dtype: DType
+    writes_float16 = False
+
+    def call(self, pixels: Array, regions: Array, rows: slice, fill: Array, out: Array) -> None:
+        blur(pixels, regions, self.channels, self.sides, self.sigmas[rows], _half(out), out)
+
+
+@dataclass
+class Grey(KernelStep):
+    sizes: Array
+    channels: int
+    dtype: DType
+    writes_float16 = False
+
+    def call(self, pixels: Array, regions: Array, rows: slice, fill: Array, out: Array) -> None:
+        grey(pixels, self.source.channels, _white(out), out)
+
+
+@dataclass
+class Recolour(KernelStep):
+    edits: Array  # a row for each image, like `amounts`
+    amounts: Array
+    sizes: Array
+    channels: int
+    dtype: DType
+    in_place = True
+    writes_float16 = False
+
+    def call(self, pixels: Array, regions: Array, rows: slice, fill: Array, out: Array) -> None:
+        recolour(out, regions, self.channels, _white(out), self.edits[rows], self.amounts[rows])
+
+
+@dataclass
+class Erase(Step):
+    """Fills a box in each image with a `value`, or else with normal noise from its key. It takes either layout."""
+
+    boxes: Array
+    value: Array | None
+    keys: Array
+    sizes: Array
+    channels: int
+    dtype: DType
+    in_place = True
+
+    def run(self, pixels: Array, rows: slice, out: Array) -> None:
+        for row, (top, left, bottom, right) in enumerate(self.boxes[rows].tolist(), rows.start):
+            if top < bottom:
+                patch = self.target.view(out, rows, row, self.planar)[top:bottom, left:right]
+                patch[:] = self._noise(row, patch.shape) if self.value is None else self.value
+
+    def _noise(self, row: int, shape: tuple[int, ...]) -> Array:
+        generator = np.random.default_rng(int(self.keys[row]))
+        if self.dtype == UINT8:  # where normal noise would be all but black
+            return generator.integers(0, 256, shape, np.uint8)
+        return generator.standard_normal(shape, np.float32)
+
+
+def _white(out: Array) -> np.float32:
+    return np.float32(WHITE if out.dtype == UINT8 else 1)
+
+
+def _half(out: Array) -> float:
+    return 0.5 if out.dtype == UINT8 else 0.0
+
+
+def _nearest_values(floats: Array, dtype: DType) -> Array:
+    if dtype.kind == "f":
+        return floats
+    low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    nearest: Array = np.clip(np.rint(floats, dtype=float), low, high)
+    return nearest
