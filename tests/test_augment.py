@@ -104,10 +104,10 @@ def test_right_angles_are_exact(dtype):
 def test_affine_shears_then_turns_and_zooms_about_the_centre(name):
     angle, shear, centre = math.radians(20), math.tan(math.radians(10)), np.array([30, 20])
     forward = 1.3 * np.array([[math.cos(angle), -math.sin(angle)], [math.sin(angle), math.cos(angle)]])
-    inverse = np.linalg.inv(forward @ [[1, -shear], [0, 1]])
+    inverse = np.linalg.inv(forward @ [[1, 0], [shear, 1]] @ [[1, -shear], [0, 1]])
     matrix = np.column_stack([inverse, centre - inverse @ centre]).ravel().tolist()
     expected = pillow(PHOTO).transform((83, 61), Image.Transform.AFFINE, matrix, Image.Resampling[name.upper()])
-    op = V.RandomAffine((20, 20), scale=(1.3, 1.3), shear=(10, 10), interpolation=name, center=(30, 20))
+    op = V.RandomAffine((20, 20), scale=(1.3, 1.3), shear=(10, 10, -10, -10), interpolation=name, center=(30, 20))
     assert_warps_alike(op(PHOTO), np.asarray(expected))
 
 

@@ -1,3 +1,4 @@
+import io
 import json
 import re
 import subprocess
@@ -78,3 +79,16 @@ def test_show_draws_boxes_where_they_are(tmp_path):
     assert feedline("show", tmp_path / "data", cwd=tmp_path).returncode == 0
     cell = np.asarray(Image.open(tmp_path / "feedline-show.png"))[6:230, 6:230].any(axis=2)
     assert (np.argwhere(cell).min(axis=0).tolist(), np.argwhere(cell).max(axis=0).tolist()) == ([100, 100], [200, 200])
+
+
+def test_convert_stores_a_smaller_copy_when_asked(tmp_path):
+    files = [encode(picture(60, 120), quality=98), encode(picture(30, 20), quality=20), encode(picture(40, 40), "PNG")]
+    fl.convert({"image": files, "boxes": np.full((3, 1, 4), [0, 0, 18, 30], np.float32)}, tmp_path / "in")
+    done = feedline("convert", tmp_path / "in", tmp_path / "out", "--max-side", 40, "--quality", 70)
+    assert done.returncode == 0, done.stderr
+    large, small, png = fl.open(tmp_path / "out")
+    expected = Image.open(io.BytesIO(files[0])).resize((40, 20), Image.Resampling.BILINEAR)
+    assert np.abs(np.asarray(Image.open(io.BytesIO(large["image"])), int) - expected).mean() < 12
+    assert large["boxes"].tolist() == [[0, 0, 6, 10]]
+    assert (small["image"], small["boxes"].tolist()) == (files[1], [[0, 0, 18, 30]])
+    assert Image.open(io.BytesIO(png["image"])).format == "JPEG"

@@ -37,6 +37,10 @@ def convert(
     shuffle: Annotated[bool, typer.Option("--shuffle", help="Store the records in a random order.")] = False,
     seed: Annotated[int, typer.Option(help="The seed for --shuffle.")] = 0,
     columns: Annotated[str | None, typer.Option(help="Only these, with commas between; new=old renames.")] = None,
+    max_side: Annotated[int | None, typer.Option(min=1, help="Shrink larger images to this longer side.")] = None,
+    quality: Annotated[
+        int | None, typer.Option(min=1, max=100, help="Store images as JPEGs of this quality; 90 with --max-side.")
+    ] = None,
     source_format: Annotated[str | None, typer.Option("--from", help="SOURCE's format, if two fit.")] = None,
     split: Split = None,
     root: Root = None,
@@ -49,6 +53,10 @@ def convert(
     if columns:
         names = {entry.rpartition("=")[2]: entry.partition("=")[0] for entry in map(str.strip, columns.split(","))}
         dataset = dataset.select(list(names)).rename(names)
+    if max_side or quality:
+        from feedline.cli.shrinking import shrunk
+
+        dataset = shrunk(dataset, max_side, quality or 90)
     settings: dict[str, Any] = {
         "shards": shards,
         "prefix": prefix,

@@ -13,7 +13,7 @@ from feedline.cli.pictures import Picture
 from feedline.core.columns import size_in_bytes
 from feedline.core.progress import progress_bar
 from feedline.core.ragged import Ragged
-from feedline.core.schema import BYTES
+from feedline.core.schema import BYTES, Schema
 from feedline.engine.checking import errors_by_step
 from feedline.engine.launcher import default_workers
 from feedline.engine.pipeline import Pipeline
@@ -67,10 +67,14 @@ def bad_records(dataset: fl.Dataset, workers: int | None) -> Iterator[Exception]
             advance(count)
 
 
+def image_column(schema: Schema) -> str | None:
+    candidates = [name for name in IMAGE_COLUMNS if name in schema] + [n for n, f in schema.items() if f == BYTES]
+    return next(iter(candidates), None)
+
+
 def pictures(dataset: fl.Dataset, count: int, column: str | None, seed: int) -> list[Picture]:
     schema = dataset.schema
-    candidates = [name for name in IMAGE_COLUMNS if name in schema] + [n for n, f in schema.items() if f == BYTES]
-    if (column := column or next(iter(candidates), None)) is None:
+    if (column := column or image_column(schema)) is None:
         raise fl.UsageError("the dataset has no column of images that is known by its name: give --column")
     decoded = dataset.map(vision.Decode(), on=column) if schema.get(column, BYTES) == BYTES else dataset
     return [_picture(sample, column, dataset.classes) for sample in _some(decoded, count, seed)]

@@ -50,11 +50,11 @@ class Picture(NamedTuple):
     boxes: Sequence[tuple[list[float], str]] = ()  # pixel corners, and a name
 
 
-def contact_sheet(pictures: Sequence[Picture]) -> Image.Image:
+def contact_sheet(pictures: Sequence[Picture], columns: int = SHEET_COLUMNS) -> Image.Image:
     """The pictures in a grid, each scaled to fit its cell, above its caption."""
     across = CELL + GAP
     down = CELL + CAPTION + GAP
-    columns = min(max(len(pictures), 1), SHEET_COLUMNS)
+    columns = min(max(len(pictures), 1), columns)
     sheet = Image.new("RGB", (GAP + columns * across, GAP + -(-len(pictures) // columns) * down), "white")
     for number, picture in enumerate(pictures):
         row, column = divmod(number, columns)

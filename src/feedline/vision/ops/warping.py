@@ -18,11 +18,11 @@ DECIMALS = 12
 
 
 def affine(centres: Array, degrees: Any = 0.0, shifts: Any = 0.0, scales: Any = 1.0, shears: Any = (0.0, 0.0)) -> Array:
-    """3x3 matrices that shear (along y, then x), turn clockwise and zoom about `centres`, and then shift."""
+    """3x3 matrices that shear (along x, then y), turn clockwise and zoom about `centres`, and then shift."""
     angles = np.radians(degrees)
     shear_x, shear_y = np.radians(shears)
     turn = _matrices(len(centres), np.cos(angles), -np.sin(angles), np.sin(angles), np.cos(angles))
-    shear = _matrices(len(centres), 1, -np.tan(shear_x), 0, 1) @ _matrices(len(centres), 1, 0, -np.tan(shear_y), 1)
+    shear = _matrices(len(centres), 1, 0, -np.tan(shear_y), 1) @ _matrices(len(centres), 1, -np.tan(shear_x), 0, 1)
     linear = np.round(turn @ shear * np.reshape(scales, (-1, 1, 1)), DECIMALS)
     matrices = np.tile(np.eye(3), (len(centres), 1, 1))
     matrices[:, :2, :2] = linear
