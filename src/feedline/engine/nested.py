@@ -1,29 +1,31 @@
 """A whole dataset as the source of another: for combining, caching and filtering."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from feedline.core.columns import Columns, concatenate
+from feedline.core.fetching import Fetching, Ranges, Reach, fetch_from, reach_of
 from feedline.core.lazy import lazy
 from feedline.core.ragged import Array
 from feedline.core.random import digest
 from feedline.core.schema import Schema
-from feedline.core.source import Picks, Source
+from feedline.core.source import Draw, Picks, Source
 from feedline.engine.maps import Function, FunctionStage
 from feedline.engine.pipeline import Pipeline
 from feedline.engine.recipe import Recipe
 from feedline.engine.scan import scan_records
 from feedline.engine.stages import Names, Select
-from feedline.order.arrange import Arranger, length_after
+from feedline.order.arrange import Arranger, has_shuffle, length_after
+from feedline.order.runs import Outlook
 
 #: The column in which a filter's verdicts travel.
 PASSES = "_feedline.passes"
 
 
-class RecipeSource(Source):
+class RecipeSource(Source, Fetching):
     """The records of a finite recipe that is neither sharded nor batched, in its order and through its maps."""
 
     def __init__(self, recipe: Recipe) -> None:
@@ -34,6 +36,7 @@ class RecipeSource(Source):
         self.reshuffles = recipe.reshuffles
         self.repeats = recipe.source.repeats or recipe.order.repeats
         self.runs_python = recipe.source.runs_python or any(stage.runs_python for stage in recipe.stages)
+        self.default_locality = None if recipe.order.before else recipe.source.default_locality
 
     @property
     def length(self) -> int:
@@ -46,6 +49,23 @@ class RecipeSource(Source):
     @lazy
     def schema(self) -> Schema:
         return self._whole.sample_schema()
+
+    @property
+    def file_bounds(self) -> Array | None:
+        # Only for remote data: saved states of local data count on the blocks that stand in for files.
+        bounds = self._recipe.source.file_bounds if self.default_locality else None
+        return None if bounds is None else self._whole.records.selection.positions_of(bounds)
+
+    @property
+    def reach(self) -> Reach:
+        return Reach() if has_shuffle(self._recipe.order.before) else reach_of(self._recipe.source)
+
+    def fetch(self, records: Ranges, columns: Sequence[str] | None) -> Iterator[None]:
+        if columns is None or columns:
+            outlook, whole = Outlook(0, 0, is_first=True), self._whole.records
+            selected = Arranger(Draw(), whole).whole(self._recipe.order.before).needed(records, outlook)
+            own = whole.selection.needed(selected, outlook)
+            yield from fetch_from(self._recipe.source, own, self._pipeline(columns).plan.columns)
 
     def read(self, picks: Picks, columns: Sequence[str] | None) -> Columns:
         if columns is not None and not columns:

@@ -9,9 +9,17 @@ from typing import Any, Protocol
 from feedline.core.errors import DataError, UsageError, check_choice, quoted
 from feedline.core.source import Source
 from feedline.formats.names import FORMATS, MODULES, WHOLE_FOLDERS
+from feedline.formats.shards import is_plainly_ours
 from feedline.formats.shards.staging import published_in
 from feedline.formats.target import Location, Target
+from feedline.formats.urls import has_urls, remote_target
+from feedline.storage.cache import Cache
 from feedline.storage.indexes import IndexCache
+from feedline.storage.remote import Remotes
+from feedline.storage.stores import is_url, without_credentials
+
+#: The options of every format.
+COMMON_OPTIONS = ("split", "storage_options", "cache_dir", "cache_limit", "store_index", "progress")
 
 
 class Format(Protocol):
@@ -24,17 +32,27 @@ class Format(Protocol):
 
 def open_source(location: Location, format: str | None, options: Mapping[str, Any]) -> tuple[str, Source]:
     """The name of the format, and the source."""
-    options = dict(options)
+    common = {name: options.get(name) for name in COMMON_OPTIONS}
+    options = {name: value for name, value in options.items() if name not in common}
+    cache = Cache(common["cache_dir"], common["cache_limit"])
+    indexes = IndexCache(cache, common["progress"], bool(common["store_index"]))
+    remotes = Remotes(common["storage_options"], cache)
+    if is_url(options.get("root")):
+        options["root"] = remotes.path(options["root"])
     try:
-        cache = IndexCache(options.pop("cache_dir", None), options.pop("progress", None))
-        format, target = _choose(Target.at(location, options.pop("split", None), cache), format)
+        if has_urls(location):
+            whole = remote_target(location, common["split"], indexes, remotes)
+        else:
+            whole = Target.at(location, common["split"], indexes)
+        format, target = _choose(whole, format)
         reader = _module(format)
-        accepted = ["split", "cache_dir", "progress", *list(inspect.signature(reader.open).parameters)[1:]]
+        accepted = [*COMMON_OPTIONS, *list(inspect.signature(reader.open).parameters)[1:]]
         for option in options:
             check_choice(f"option for {format}", option, accepted)
         return format, reader.open(target, **options)
     except OSError as error:
-        raise DataError(f"{error.filename or location} cannot be used: {error.strerror or error}") from error
+        name = error.filename or without_credentials(str(location))
+        raise DataError(f"{name} cannot be used: {error.strerror or error}") from error
 
 
 def _module(format: str) -> Format:
@@ -50,8 +68,12 @@ def _choose(whole: Target, format: str | None) -> tuple[str, Target]:
     if format is not None:
         check_choice("format", format, FORMATS)
     whole = _published(whole)
+    if format in (None, "feedline") and is_plainly_ours(whole):
+        return "feedline", whole
     candidates = FORMATS if format is None else (format,)
     part = _published(whole.in_split_folder())
+    if format in (None, "feedline") and part is not whole and is_plainly_ours(part):
+        return "feedline", part
     others = [name for name in candidates if name not in WHOLE_FOLDERS]
     owners = [name for name in candidates if name in WHOLE_FOLDERS]
     # Last come the record files in subfolders, which would take long to list under a folder of images.

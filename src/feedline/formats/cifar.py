@@ -13,6 +13,7 @@ from feedline.core.ragged import Array
 from feedline.core.source import Source
 from feedline.formats import pickles, tar
 from feedline.formats.target import Target, listing
+from feedline.storage.entries import Cacheable, on_disk
 
 PLANES = (3, 32, 32)
 PIXELS = 3 * 32 * 32
@@ -84,8 +85,8 @@ def _files_in(place: Path, target: Target) -> Files:
     return {name: partial(_read_member, index.data, *span) for name, span in index.facts.items()}
 
 
-def _read_member(archive: Path, start: int, size: int) -> bytes:
-    with archive.open("rb") as file:
+def _read_member(archive: Path | Cacheable, start: int, size: int) -> bytes:
+    with on_disk(archive) as name, name.open("rb") as file:
         file.seek(start)
         return file.read(size)
 

@@ -1,5 +1,6 @@
 """Oxford's Flowers-102, with its images unpacked or in the downloaded archive. Labels count from 0."""
 
+import io
 from pathlib import Path
 from typing import Any
 
@@ -50,7 +51,7 @@ def _variable(path: Path, name: str) -> Any:
     with needs_extra("Flowers-102"):
         from scipy.io import loadmat
     try:
-        values = loadmat(path, variable_names=[name])[name].ravel().astype(np.int64)
+        values = loadmat(io.BytesIO(path.read_bytes()), variable_names=[name])[name].ravel().astype(np.int64)
         if values.min(initial=1) < 1:
             raise ValueError("its numbers should count from 1")
     except Exception as error:  # SciPy raises all kinds

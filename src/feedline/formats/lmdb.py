@@ -4,7 +4,7 @@ It walks the tree itself: the library has no access by position, and a damaged f
 """
 
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ import numpy as np
 
 from feedline.formats.target import Target
 from feedline.storage.indexes import Building, Index
+from feedline.storage.remote import RemotePath
 
 MAGIC = struct.pack("<I", 0xBEEFC0DE)
 #: A page's header has 16 bytes before LMDB 1.0, and 24 from then on. A meta page's magic follows it.
@@ -26,6 +27,7 @@ BRANCH, LEAF = 1, 2
 IN_OVERFLOW, NOT_PLAIN = 1, 2 | 4
 NO_ROOT = (1 << 64) - 1
 MAX_DEPTH = 32
+MAX_PAGE_BYTES = 64 << 10
 
 
 def _header_size(head: Any) -> int | None:
@@ -40,11 +42,16 @@ def first_value(target: Target) -> bytes | None:
     """What tells Caffe from Caffe2. It is empty if the database is, or is damaged."""
     if not (paths := target.matching(fits)):
         return None
-    data = np.memmap(paths[0], mode="r").data
+    if isinstance(path := paths[0], RemotePath):
+        entry = path.entry()
+        data, need = np.memmap(entry.path, mode="r", shape=entry.size).data, entry.need
+    else:
+        data, need = np.memmap(path, mode="r").data, _is_there
     try:
-        start, size = next(_Tree(data).values(), (0, 0))
+        start, size = next(_Tree(data, need).values(), (0, 0))
     except (ValueError, struct.error):
         return b""
+    need(start, start + size)
     return bytes(data[start : start + size])
 
 
@@ -64,14 +71,21 @@ def _index(building: Building) -> Index:
     return spans_index(building, spans[:, 0], spans[:, 1])
 
 
+def _is_there(start: int, stop: int) -> None:
+    pass
+
+
 class _Tree:
-    def __init__(self, data: memoryview) -> None:
+    def __init__(self, data: memoryview, need: Callable[[int, int], None] = _is_there) -> None:
+        """`need` is told of each span of `data` before it is read."""
+        self._need = need
         self._data, self.at = data, 0  # the page being read
         self._header = self._page_size = 0
         self._seen: set[int] = set()
 
     def values(self) -> Iterator[tuple[int, int]]:
         """The start and size of each value, in the order of the keys."""
+        self._need(0, 2 * MAX_PAGE_BYTES)
         if (header := _header_size(self._data)) is None:
             raise ValueError("it does not start as LMDB does")
         self._header = header
@@ -92,6 +106,7 @@ class _Tree:
         if page in self._seen or not depth or start + self._page_size > len(data):
             raise ValueError(f"page {page} is past the end, or in a loop")
         self._seen.add(page)
+        self._need(start, start + self._page_size)
         flags, lower, _ = PAGE.unpack_from(data, start + header - PAGE.size)
         if flags & (BRANCH | LEAF) not in (BRANCH, LEAF):
             raise ValueError(f"page {page} is not in a tree")

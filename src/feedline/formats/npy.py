@@ -13,6 +13,8 @@ from feedline.core.columns import Columns, concatenate
 from feedline.core.errors import DataError, UsageError
 from feedline.core.source import Source
 from feedline.formats.target import SPLITS, Target
+from feedline.storage.entries import on_disk
+from feedline.storage.stores import StoreError
 
 MAGIC, ZIP_MAGIC = b"\x93NUMPY", b"PK\3\4"
 #: The most that DEFLATE can expand its input.
@@ -59,9 +61,10 @@ def load(file: IO[bytes], most_bytes: int | None = None) -> Any:
 def _arrays_in(path: Path, head: bytes, splitting: Target | None) -> dict[str, Any]:
     try:
         if not head.startswith(ZIP_MAGIC):
-            arrays = {_column_name(path.stem): np.load(path, mmap_mode="r", allow_pickle=False)}
+            with on_disk(path) as name:
+                arrays = {_column_name(path.stem): np.load(name, mmap_mode="r", allow_pickle=False)}
         else:
-            with zipfile.ZipFile(path) as archive:
+            with on_disk(path), path.open("rb") as file, zipfile.ZipFile(file) as archive:
                 members = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
                 most = MAX_EXPANSION * path.stat().st_size
                 names = _of_split(list(members), splitting) if splitting else {name: name for name in members}
@@ -69,7 +72,7 @@ def _arrays_in(path: Path, head: bytes, splitting: Target | None) -> dict[str, A
                     new: load(archive.open(members[old]), min(members[old].file_size, most))
                     for new, old in names.items()
                 }
-    except UsageError:
+    except (UsageError, StoreError):
         raise
     except Exception as error:  # NumPy parses its headers as Python, which raises all kinds
         raise DataError(f"{path}, offset 0: it cannot be read as NumPy's format: {error}") from None

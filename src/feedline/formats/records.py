@@ -2,7 +2,7 @@
 
 import struct
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +10,12 @@ import numpy as np
 
 from feedline.core.columns import Blobs, Columns, Sample, from_samples
 from feedline.core.errors import DataError, RowError, each_row
+from feedline.core.fetching import Fetching, Ranges, Reach
 from feedline.core.ragged import Array, Ragged, offsets_of
 from feedline.core.random import digest
 from feedline.core.schema import Schema, conform
 from feedline.core.source import Picks, Source
-from feedline.storage.files import FileSet, map_file
+from feedline.storage.cached_files import file_set
 from feedline.storage.indexes import Building, Index
 
 MAX_RECORD_BYTES = 2 << 30
@@ -24,7 +25,7 @@ PARSE_ERRORS = (ValueError, IndexError, KeyError, TypeError, OverflowError, stru
 
 def bytes_of(building: Building) -> Array:
     """The file that is being indexed, mapped."""
-    return np.frombuffer(map_file(building.data), np.uint8)
+    return np.frombuffer(building.content(), np.uint8)
 
 
 def spans_index(building: Building, starts: Any, sizes: Any, **facts: Any) -> Index:
@@ -35,12 +36,13 @@ def spans_index(building: Building, starts: Any, sizes: Any, **facts: Any) -> In
     return Index({"starts": starts, "sizes": sizes.astype(np.uint32)}, facts)
 
 
-class RecordFiles(Source):
+class RecordFiles(Source, Fetching):
     """Each index has the `starts` and `sizes` of its file's records."""
 
     def __init__(self, paths: Sequence[Path], indexes: Sequence[Index]) -> None:
         self._paths, self._digests = paths, [index.digest for index in indexes]
-        self.files = FileSet([index.data for index in indexes], [index.size for index in indexes])
+        self.files = file_set([index.data for index in indexes], [index.size for index in indexes])
+        self.default_locality = self.files.default_locality
         self._bounds = offsets_of([len(index.arrays["starts"]) for index in indexes])
         self.arrays = {name: np.concatenate([index.arrays[name] for index in indexes]) for name in indexes[0].arrays}
 
@@ -60,18 +62,28 @@ class RecordFiles(Source):
         path = self._paths[int(self._bounds.searchsorted(index, "right")) - 1]
         return f"{path}, offset {self.arrays['starts'][index]} (record {index})"
 
+    @property
+    def reach(self) -> Reach:
+        return self.files.reach(self.length)
+
+    def fetch(self, records: Ranges, columns: Sequence[str] | None) -> Iterator[None]:
+        indices = records.numbers
+        for kind in [name.removesuffix("starts") for name in self.arrays if name.endswith("starts")]:
+            starts = self.arrays[f"{kind}starts"][indices]
+            yield from self.files.fetch(self.locate(indices), starts, starts + self.arrays[f"{kind}sizes"][indices])
+
     def locate(self, indices: Array) -> Array:
-        """Each record's file, checked and ready to be read."""
-        numbers = self._bounds.searchsorted(indices, "right") - 1
-        self.files.prepare(numbers)
-        return numbers
+        """Each record's file."""
+        return self._bounds.searchsorted(indices, "right") - 1
 
     def payloads(self, indices: Array, kind: str = "") -> Ragged:
         """The bytes of records, or of another `kind` of span in the index, verified if it has checksums."""
         offsets = offsets_of(self.arrays[f"{kind}sizes"][indices])
         expected = self.arrays["checksums"][indices] if "checksums" in self.arrays else None
-        data = self.files.gather(self.locate(indices), self.arrays[f"{kind}starts"][indices], offsets, 1, expected)
-        return Ragged(data, offsets)
+        with self.files.reading(files := self.locate(indices)):
+            return Ragged(
+                self.files.gather(files, self.arrays[f"{kind}starts"][indices], offsets, 1, expected), offsets
+            )
 
 
 class ParsedRecords(RecordFiles):

@@ -12,13 +12,15 @@ import pyarrow as pa
 
 from feedline.core.columns import Blobs, Column, Columns
 from feedline.core.errors import DataError, each_row
+from feedline.core.fetching import Fetching, Ranges, Reach
 from feedline.core.ragged import Array, Ragged, offsets_of
 from feedline.core.random import digest
 from feedline.core.schema import BYTES, OBJECT, TEXT, Field, Schema
 from feedline.core.source import Picks, Source
 from feedline.formats.arrow import FILE_MAGIC
-from feedline.formats.image_files import read_file, within
-from feedline.storage.files import FileSet, map_file
+from feedline.formats.loose_files import read_within
+from feedline.storage.cached_files import file_set
+from feedline.storage.files import blaming
 from feedline.storage.indexes import Building, Index
 
 #: A read takes from each batch that it touches, so a copy has few and large ones.
@@ -53,7 +55,8 @@ def _copy(building: Building, schema: Any, batches: Iterator[Any]) -> None:
 def index_parquet(building: Building) -> Index:
     from pyarrow import parquet
 
-    with _naming(building), parquet.ParquetFile(building.original, page_checksum_verification=True) as file:
+    with _naming(building), building.original.open("rb") as original:
+        file = parquet.ParquetFile(original, page_checksum_verification=True)
         about = file.metadata
         size = sum(about.row_group(group).total_byte_size for group in range(about.num_row_groups))
         rows = min(max(COPIED_BATCH_BYTES * about.num_rows // max(size, 1), 1), MAX_COPIED_BATCH_ROWS)
@@ -63,7 +66,7 @@ def index_parquet(building: Building) -> Index:
 
 def index_arrow(building: Building) -> Index:
     with _naming(building):
-        file = map_file(building.original)
+        file = building.content()
         schema, batches = _batches(file)
         buffers = (buffer for column in next(batches, pa.table({})).columns for buffer in column.buffers())
         is_compressed = any(b is not None and b.size and not 0 <= b.address - file.address < file.size for b in buffers)
@@ -74,7 +77,7 @@ def index_arrow(building: Building) -> Index:
 
 def _index(building: Building) -> Index:
     with _naming(building):
-        schema, batches = _batches(map_file(building.data))
+        schema, batches = _batches(building.content())
         rows, with_nulls = [], set[str]()
         for batch in batches:
             batch.validate(full=True)  # nothing less catches bad offsets
@@ -87,13 +90,13 @@ def _index(building: Building) -> Index:
     return Index(arrays, {"with_nulls": sorted(with_nulls)})
 
 
-class Tables(Source):
+class Tables(Source, Fetching):
     def __init__(self, paths: Sequence[Path], indexes: Sequence[Index]) -> None:
         self._paths, self._indexes = paths, indexes
-        self._files = FileSet([index.data for index in indexes], [index.size for index in indexes])
+        self._files = file_set([index.data for index in indexes], [index.size for index in indexes])
+        self.default_locality = self._files.default_locality
         self._first_batches = offsets_of([len(index.arrays["rows"]) for index in indexes])
         self._batch_bounds = offsets_of(np.concatenate([index.arrays["rows"] for index in indexes]))
-        self._opened: dict[int, list[Any]] = {}
         with_nulls = {name for index in indexes for name in index.facts["with_nulls"]}
         first, *others = (pa.ipc.read_schema(pa.py_buffer(index.arrays["schema"])) for index in indexes)
         if len(set(first.names)) < len(first.names):
@@ -127,6 +130,14 @@ class Tables(Source):
         file = int(self.file_bounds.searchsorted(index, "right")) - 1
         return f"{self._paths[file]}, row {index - self.file_bounds[file]} (record {index})"
 
+    @property
+    def reach(self) -> Reach:
+        return self._files.reach(self.length)
+
+    def fetch(self, records: Ranges, columns: Sequence[str] | None) -> Iterator[None]:
+        files = np.unique(records.cut_at(self.file_bounds)[0])
+        return self._files.fetch(files, np.zeros_like(files), self._files.sizes[files])
+
     def read(self, picks: Picks, columns: Sequence[str] | None) -> Columns:
         # Batch by batch, since `take` on a whole table first joins all its batches.
         names = list(self._schema if columns is None else columns)
@@ -135,18 +146,20 @@ class Tables(Source):
         batches = self._batch_bounds.searchsorted(indices, "right") - 1
         files = self._first_batches.searchsorted(batches, "right") - 1
         back = rising.argsort()
-        self._files.prepare(files[back], self._open)
         rows = pa.array(indices - self._batch_bounds[batches])
         cuts = np.flatnonzero(np.diff(batches, prepend=-1, append=-1))
         parts = []
-        for start, stop in zip(cuts[:-1].tolist(), cuts[1:].tolist(), strict=True):
-            batch = self._opened[files[start]][batches[start] - self._first_batches[files[start]]].select(names)
-            parts.append(batch.slice(rows[start].as_py(), 1) if stop - start == 1 else batch.take(rows[start:stop]))
-        arrays = {name: pa.concat_arrays([part.column(name) for part in parts]).take(back) for name in names}
-        return {name: self._column(array, self._schema[name], files[back]) for name, array in arrays.items()}
+        with self._files.reading(files_of_rows := files[back]):
+            opened = {file: self._open(file, files_of_rows) for file in np.unique(files).tolist()}
+            for start, stop in zip(cuts[:-1].tolist(), cuts[1:].tolist(), strict=True):
+                batch = opened[files[start]][batches[start] - self._first_batches[files[start]]].select(names)
+                parts.append(batch.slice(rows[start].as_py(), 1) if stop - start == 1 else batch.take(rows[start:stop]))
+            arrays = {name: pa.concat_arrays([part.column(name) for part in parts]).take(back) for name in names}
+        return {name: self._column(array, self._schema[name], files_of_rows) for name, array in arrays.items()}
 
-    def _open(self, file: int) -> None:
-        self._opened[file] = list(_batches(self._files.mapping(file))[1])
+    def _open(self, file: int, files_of_rows: Array) -> Any:
+        with blaming(files_of_rows, file):
+            return self._files.parsed(file, lambda content: list(_batches(content)[1]))
 
     def _column(self, array: Any, field: Field, files: Array) -> Column:
         if _is_file(array.type):
@@ -209,7 +222,7 @@ def _content(entry: dict[str, Any] | None, folder: Path) -> bytes:
         return bytes(entry["bytes"])
     if not entry or not entry["path"]:
         raise DataError("it has neither the file's bytes nor its path")
-    return read_file(os.fsencode(folder / within(folder, entry["path"], "its path")))
+    return read_within(folder, entry["path"], "its path")
 
 
 def _class_names(schema: Any) -> list[str] | None:

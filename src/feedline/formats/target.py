@@ -14,6 +14,7 @@ from feedline.core.errors import DataError, UsageError, quoted
 from feedline.core.lazy import lazy
 from feedline.formats.image_files import is_image_name
 from feedline.storage.indexes import IndexCache
+from feedline.storage.remote import RemotePath
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Location: TypeAlias = PathLike | Sequence[PathLike] | Sequence[tuple[PathLike, Any]]
@@ -49,16 +50,15 @@ class Target:
 
     @staticmethod
     def at(location: Location, split: str | None, cache: IndexCache) -> Target:
+        """Of local files. `urls.py` does the same for remote ones."""
         if not isinstance(location, str | os.PathLike):
             if not isinstance(location, list | tuple) or not location:
-                raise UsageError("open takes a path, a glob, or a list of paths that is not empty")
+                raise UsageError("open takes a path, a glob, a URL, or a list of them that is not empty")
             return Target(Path(os.devnull), location, split, cache)
-        if re.match("[a-z0-9]+://", os.fspath(location)):
-            raise UsageError("Feedline opens local and mounted files, not URLs: download the data, or mount its bucket")
         path = Path(location).expanduser().absolute()
         if path.exists():
             return Target(path, (), split, cache)
-        if matches := sorted(glob.glob(os.fspath(path), recursive=True), key=natural_order):
+        if matches := in_order(glob.glob(os.fspath(path), recursive=True)):
             return Target(path, matches, split, cache)
         raise DataError(f"nothing matches {path}" if glob.has_magic(os.fspath(path)) else f"{path} does not exist")
 
@@ -76,8 +76,8 @@ class Target:
             return _files_in(self.path, MAX_DEPTH if self.is_deep else 0)
         if not self.entries:
             return [self.path]
-        names = [os.fspath(entry) for entry in self.entries if isinstance(entry, str | os.PathLike)]
-        paths = [Path(name).absolute() for name in names if _may_hold_records(name)]
+        names = [entry for entry in self.entries if isinstance(entry, str | os.PathLike | RemotePath)]
+        paths = [as_path(name) for name in names if may_hold_records(text_of(name))]
         return [file for path in paths for file in (_files_in(path, 0) if path.is_dir() else [path])]
 
     def head(self, path: Path) -> bytes:
@@ -146,11 +146,11 @@ class Target:
     def _sets(self) -> list[list[Path]]:
         sets: dict[str, list[Path]] = {}
         for path in self.files:
-            sets.setdefault(re.sub("[0-9]+", "0", os.fspath(path)), []).append(path)
+            sets.setdefault(re.sub("[0-9]+", "0", str(path)), []).append(path)
         return list(sets.values())
 
     def _name_of(self, path: Path) -> str:
-        return os.fspath(path)[len(os.fspath(self.path)) :] if self.is_folder else path.name
+        return str(path)[len(str(self.path)) :] if self.is_folder else path.name
 
     def _splits_of(self, path: Path) -> set[str]:
         return {SPLITS[word] for word in re.findall("[a-z]+", self._name_of(path).lower()) if word in SPLITS}
@@ -160,11 +160,32 @@ def listing(folder: Path) -> tuple[list[str], list[str]]:
     """The names of its files and of its folders, sorted, without junk."""
     files: list[str] = []
     folders: list[str] = []
-    with os.scandir(folder) as entries:
-        for entry in entries:
-            if not entry.name.startswith(".") and entry.name.lower() not in JUNK:
+    if isinstance(folder, RemotePath):
+        files, folders = folder.listing()
+    else:
+        with os.scandir(folder) as entries:
+            for entry in entries:
                 (folders if entry.is_dir() else files).append(entry.name)
-    return sorted(files), sorted(folders)
+    return sorted(filter(_is_wanted, files)), sorted(filter(_is_wanted, folders))
+
+
+def as_path(name: PathLike) -> Path:
+    return name if isinstance(name, RemotePath) else Path(name).absolute()
+
+
+def text_of(name: PathLike) -> str:
+    return str(name) if isinstance(name, RemotePath) else os.fspath(name)
+
+
+def _is_wanted(name: str) -> bool:
+    return not name.startswith(".") and name.lower() not in JUNK
+
+
+def in_order(matches: Sequence[Any]) -> list[Any]:
+    """A glob's matches, less the folders of other matches: `**` finds both, and their files would count twice."""
+    folders = {os.path.dirname(text_of(match).rstrip("/")) for match in matches}
+    own = [match for match in matches if text_of(match).rstrip("/") not in folders]
+    return sorted(own, key=lambda match: natural_order(text_of(match)))
 
 
 def natural_order(name: str) -> list[Any]:
@@ -172,11 +193,11 @@ def natural_order(name: str) -> list[Any]:
     return [int(part) if number % 2 else part for number, part in enumerate(re.split("([0-9]+)", name))]
 
 
-def _may_hold_records(name: str) -> bool:
+def may_hold_records(name: str) -> bool:
     return not (is_image_name(name) or name.lower().endswith(SIDECARS))
 
 
 def _files_in(folder: Path, depth: int) -> list[Path]:
     files, folders = listing(folder)
-    own = [folder / name for name in sorted(filter(_may_hold_records, files), key=natural_order)]
+    own = [folder / name for name in sorted(filter(may_hold_records, files), key=natural_order)]
     return own + [path for name in folders if depth for path in _files_in(folder / name, depth - 1)]

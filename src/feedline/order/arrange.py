@@ -8,6 +8,7 @@ import numpy as np
 from feedline.core.ragged import Array
 from feedline.core.source import Draw
 from feedline.order.runs import (
+    Kept,
     Lookup,
     Range,
     Repeated,
@@ -38,10 +39,7 @@ class Records:
 
     def by_file(self, run: Run) -> tuple[Run, Array]:
         """`run` grouped by file, and the positions at which the groups start and end."""
-        bounds = self.file_bounds
-        if bounds is None:
-            size = max(RECORDS_IN_A_BLOCK, self.source_length // MAX_BLOCKS)
-            bounds = np.append(np.arange(0, self.source_length, size), self.source_length)
+        bounds = blocks_of(self.source_length) if self.file_bounds is None else self.file_bounds
         selected = self.selection.positions_of(bounds)
         if selected is not None and (positions := run.positions_of(selected)) is not None:
             return run, positions
@@ -89,7 +87,12 @@ class Arranger:
             case Share():
                 return Window(run, round(move.start * run.length), round(move.stop * run.length))
             case Keep():
-                return Lookup(run, move.indices)
+                return Kept(run, move.indices)
+
+
+def blocks_of(length: int) -> Array:
+    """Bounds that stand in for those of files."""
+    return np.append(np.arange(0, length, max(RECORDS_IN_A_BLOCK, length // MAX_BLOCKS)), length)
 
 
 def shuffle_key(draw: Draw, shuffle: Shuffle, lane: int, of: str = "records") -> int:

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from feedline.core.errors import UsageError
+from feedline.core.fetching import Ranges
 from feedline.core.ragged import Array
 from feedline.core.source import Draw, Picks
 from feedline.order.arrange import Arranger, Records, has_shuffle
@@ -14,7 +15,7 @@ from feedline.order.batches import Cutter, EvenCutter, no_full_batch
 from feedline.order.cursor import Cursor, Deal
 from feedline.order.lanes import share_out
 from feedline.order.lengths import PlannedCutter, plan_batches
-from feedline.order.runs import ENDLESS, Lookup, Range, Run
+from feedline.order.runs import ENDLESS, Lookup, Outlook, Range, Run
 from feedline.order.schedule import Schedule
 from feedline.order.steps import Batch, BatchByLength
 
@@ -24,7 +25,7 @@ ORDER_SAMPLE = 64
 
 
 @dataclass(frozen=True)
-class _Lap:
+class Lap:
     run: Run
     cutter: Cutter
     steps: Run  # the cutter's steps, in the order that they are served
@@ -38,23 +39,30 @@ class IndexedSchedule(Schedule):
     records: Records
     #: The length of every record, for `batch_by_length`.
     lengths: Callable[[], Array]
-    _latest: tuple[Cursor, _Lap] | None = None
+    _latest: tuple[Cursor, Lap] | None = None
 
     def steps(self, epoch: int) -> int | None:
-        steps = self._lap(self.start_of(epoch)).steps.length
+        steps = self.lap(self.start_of(epoch)).steps.length
         if steps and (steps == ENDLESS or self.laps is None):
             return None
         return steps * (self.laps or 0)
 
     def filler_rows(self, cursor: Cursor) -> int:
-        cutter = self._lap(cursor).cutter
+        cutter = self.lap(cursor).cutter
         if cutter.steps in (0, ENDLESS):
             return 0
         _, records, rows = cutter.ranges(np.array([cutter.steps - 1]))
         return int(rows[0] - records[0])
 
+    def needed(self, lap: Lap, first: int, stop: int, outlook: Outlook) -> Ranges:
+        """The source's records that come into play from step `first` up to `stop`."""
+        served = np.arange(first, stop)
+        starts, records, _ = lap.cutter.ranges(lap.steps.at(served, np.full_like(served, outlook.pass_number))[0])
+        selected = lap.run.needed(Ranges(starts, starts + records).merged(), outlook)
+        return self.records.selection.needed(selected, Outlook(0, 0, is_first=True)).merged()
+
     def _deal_lap(self, cursor: Cursor, steps_at_once: Callable[[], int]) -> Iterator[Deal]:
-        lap = self._lap(cursor)
+        lap = self.lap(cursor)
         first = cursor.position if lap.counts_steps else 0
         # Several deals are worked out at once, since a few thousand rows cost little more than one.
         while first < lap.steps.length:
@@ -72,7 +80,7 @@ class IndexedSchedule(Schedule):
                 yield Deal(picks[rows], own - own[0], marks, after, lap.steps.length - first)
                 cuts, first = cuts[len(own) - 1 :], first + len(own) - 1
 
-    def _look_up(self, lap: _Lap, positions: Array, passes: Array, valid: Array | None) -> tuple[Array, Array]:
+    def _look_up(self, lap: Lap, positions: Array, passes: Array, valid: Array | None) -> tuple[Array, Array]:
         if valid is None or valid.all():
             return lap.run.at(positions, passes)
         batch, length = self.order.batch, lap.run.length
@@ -89,20 +97,20 @@ class IndexedSchedule(Schedule):
             indices, passes = lap.run.at(np.minimum(repeated, length - 1), passes)
         return np.where(valid, indices, -1) if isinstance(fill, Mapping) else indices, passes
 
-    def _cursor_after(self, cursor: Cursor, lap: _Lap, first: int, delivered: int) -> Cursor:
+    def _cursor_after(self, cursor: Cursor, lap: Lap, first: int, delivered: int) -> Cursor:
         steps = first + delivered
         if steps == lap.steps.length:
             return self.after_lap(cursor)
         position = steps if lap.counts_steps else cursor.position + lap.cutter.delivered(steps)
         return self._moved(cursor, position, lap.layout)
 
-    def _lap(self, cursor: Cursor) -> _Lap:
+    def lap(self, cursor: Cursor) -> Lap:
         latest = self._latest
         if latest is None or latest[0] != cursor:
             self._latest = latest = cursor, self._plan(cursor)
         return latest[1]
 
-    def _plan(self, cursor: Cursor) -> _Lap:
+    def _plan(self, cursor: Cursor) -> Lap:
         arranger = Arranger(self.draw(cursor), self.records)
         batch = self.order.batch
         counts_steps, wraps_itself, layout = bool(self.batch_moves), False, ""
@@ -127,7 +135,7 @@ class IndexedSchedule(Schedule):
         if batch and batch.last == "drop" and not cutter.steps and not cursor.position:
             raise no_full_batch(self.records.selection.length, self.world)
         steps = arranger.apply(Range(cutter.steps), self.batch_moves)
-        return _Lap(run, cutter, steps, counts_steps, layout, wraps_itself)
+        return Lap(run, cutter, steps, counts_steps, layout, wraps_itself)
 
     def _by_length(self, arranger: Arranger, rule: BatchByLength, first_pass: int) -> tuple[Run, Array]:
         moves = self.order.before + self.order.within

@@ -4,15 +4,27 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
+from feedline.core.fetching import Ranges
 from feedline.core.ragged import Array, offsets_of
 from feedline.core.random import derive
 from feedline.order.permutation import permute
 
 #: The length of a run that never ends. Sums of two still fit in an int64.
 ENDLESS = 1 << 61
+
+
+class Outlook(NamedTuple):
+    """How `Run.needed` is to look ahead."""
+
+    pass_number: int
+    #: Windows of up to this many records are needed whole, as soon as they begin.
+    largest_window: int
+    #: The positions before these have not been asked about, so windows that began there count too.
+    is_first: bool
 
 
 class Run(ABC):
@@ -29,6 +41,12 @@ class Run(ABC):
         """For a run of rising indices, how many of them lie below each bound."""
         return None
 
+    def needed(self, positions: Ranges, outlook: Outlook) -> Ranges:
+        """The indices that come into play at these positions, for fetching ahead. It may be a guess."""
+        each = positions.numbers
+        indices = self.at(each, np.full_like(each, outlook.pass_number))[0] if len(each) else each
+        return Ranges(indices, indices + 1).merged()
+
 
 class Range(Run):
     def __init__(self, length: int) -> None:
@@ -39,6 +57,9 @@ class Range(Run):
 
     def positions_of(self, bounds: Array) -> Array | None:
         return bounds
+
+    def needed(self, positions: Ranges, outlook: Outlook) -> Ranges:
+        return positions
 
 
 class Window(Run):
@@ -59,6 +80,11 @@ class Window(Run):
         inner = self._inner.positions_of(bounds)
         return None if inner is None else np.clip(-((self._start - inner) // self._stride), 0, self.length)
 
+    def needed(self, positions: Ranges, outlook: Outlook) -> Ranges:
+        if self._stride > 1:
+            return super().needed(positions, outlook)
+        return self._inner.needed(positions.shifted(self._start), outlook)
+
 
 class Lookup(Run):
     def __init__(self, inner: Run, positions: Array) -> None:
@@ -70,6 +96,14 @@ class Lookup(Run):
         return self._inner.at(self._positions[positions], passes)
 
 
+class Kept(Lookup):
+    """A lookup of rising positions."""
+
+    def positions_of(self, bounds: Array) -> Array | None:
+        inner = self._inner.positions_of(bounds)
+        return None if inner is None else self._positions.searchsorted(inner)
+
+
 class Repeated(Run):
     def __init__(self, inner: Run, times: int | None) -> None:
         self._inner, self._times = inner, times or 1
@@ -78,6 +112,15 @@ class Repeated(Run):
     def at(self, positions: Array, passes: Array) -> tuple[Array, Array]:
         laps, positions = np.divmod(positions, max(self._inner.length, 1))
         return self._inner.at(positions, passes * self._times + laps)
+
+    def needed(self, positions: Ranges, outlook: Outlook) -> Ranges:
+        # Two passes are enough: any more hold the same records.
+        length = max(self._inner.length, 1)
+        first, found = int(positions.starts.min(initial=ENDLESS)) // length, []
+        for lap in (first, first + 1):
+            own = Ranges(*np.clip(positions.shifted(-lap * length), 0, length)).merged()
+            found.append(self._inner.needed(own, outlook._replace(pass_number=outlook.pass_number * self._times + lap)))
+        return Ranges(*np.concatenate(found, axis=1)).merged()
 
 
 class Keyed(Run):
@@ -119,6 +162,11 @@ class ShuffledBlocks(Keyed):
             moved[chosen] = starts[blocks] + positions[chosen] - offsets[blocks]
         return self._inner.at(moved, passes)
 
+    def needed(self, positions: Ranges, outlook: Outlook) -> Ranges:
+        starts, offsets = self._arrangement(int(self._keys(np.array([outlook.pass_number]))[0]))
+        blocks, pieces = positions.cut_at(offsets)
+        return self._inner.needed(pieces.shifted(starts[blocks] - offsets[blocks]), outlook)
+
     def _arrangement(self, key: int) -> tuple[Array, Array]:
         latest = self._latest
         if latest is None or latest[0] != key:
@@ -142,6 +190,13 @@ class ShuffledWindows(Keyed):
             if chosen.any():
                 offsets[chosen] = permute(offsets[chosen], size, keys[chosen])
         return self._inner.at(windows * self._size + offsets, passes)
+
+    def needed(self, positions: Ranges, outlook: Outlook) -> Ranges:
+        if min(self._size, self.length) > outlook.largest_window:
+            return super().needed(positions, outlook)
+        first = positions.starts // self._size if outlook.is_first else -(-positions.starts // self._size)
+        stops = np.minimum(-(-positions.stops // self._size) * self._size, self.length)
+        return self._inner.needed(Ranges(first * self._size, stops).merged(), outlook)
 
 
 class Interleaved(Run):

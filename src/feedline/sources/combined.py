@@ -1,18 +1,20 @@
 """Sources with random access, joined end to end, side by side, or in given proportions."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from feedline.core.columns import Columns, concatenate, take
 from feedline.core.errors import RowError, UsageError, quoted
+from feedline.core.fetching import Fetching, Ranges, Reach, fetch_from, reach_of
 from feedline.core.lazy import lazy
 from feedline.core.ragged import Array, offsets_of
 from feedline.core.random import derive, digest, key_of
 from feedline.core.schema import OBJECT, Schema, conform, widest
 from feedline.core.source import Picks, Source
+from feedline.order.arrange import blocks_of
 from feedline.order.permutation import permute
 
 Names = tuple[str, ...]
@@ -36,12 +38,17 @@ def joined_names(each: Sequence[Names | None]) -> Names | None:
     return None if None in each else tuple(names)
 
 
-class _Combined(Source):
+class _Combined(Source, Fetching):
     def __init__(self, parts: Sequence[Source]) -> None:
         self._parts = parts
         self.classes = next((part.classes for part in parts if part.classes), None)
         for trait in ("runs_python", "is_random", "reshuffles", "repeats"):
             setattr(self, trait, any(getattr(part, trait) for part in parts))
+        self.default_locality = max(filter(None, (part.default_locality for part in parts)), default=None)
+
+    @property
+    def reach(self) -> Reach:
+        return min((reach for reach in map(reach_of, self._parts) if reach.ahead), default=Reach())
 
     @lazy
     def _lengths(self) -> list[int]:
@@ -75,6 +82,18 @@ class Concat(_Combined):
                 raise UsageError(f"the datasets' columns {name!r} hold {kinds}: map or cast until they match")
         return merged
 
+    @property
+    def file_bounds(self) -> Array | None:
+        if not self.default_locality:
+            return None
+        own = [blocks_of(p.length or 0) if (bounds := p.file_bounds) is None else bounds for p in self._parts]
+        return offsets_of(np.concatenate([np.diff(bounds) for bounds in own]))
+
+    def fetch(self, records: Ranges, columns: Sequence[str] | None) -> Iterator[None]:
+        owners, inner = self._locate_ranges(records)
+        for owner in np.unique(owners).tolist():
+            yield from fetch_from(self._parts[owner], inner.only(owners == owner).merged(), columns)
+
     def read(self, picks: Picks, columns: Sequence[str] | None) -> Columns:
         owners, inner = self._locate(picks)
         grouped = owners.argsort(kind="stable")
@@ -101,6 +120,10 @@ class Concat(_Combined):
         owners = self._bounds.searchsorted(picks.indices, side="right") - 1
         return owners, replace(picks, indices=picks.indices - self._bounds[owners])
 
+    def _locate_ranges(self, records: Ranges) -> tuple[Array, Ranges]:
+        owners, pieces = records.cut_at(self._bounds)
+        return owners, pieces.shifted(-self._bounds[owners])
+
     def _widened(self, columns: Columns) -> Columns:
         """A part's arrays in the form that fits every part. Lists get theirs when they are batched."""
         return {
@@ -115,6 +138,7 @@ class Mix(Concat):
     def __init__(self, parts: Sequence[Source], weights: Sequence[float]) -> None:
         super().__init__(parts)
         self._weights, self.repeats = weights, True
+        self.default_locality = None  # its neighbouring records come from anywhere
 
     @lazy
     def _bounds(self) -> Array:
@@ -138,6 +162,10 @@ class Mix(Concat):
             passes[rows] = passes[rows] * math.ceil(np.diff(self._bounds)[owner] / length) + laps
         return owners, Picks(indices, passes, picks.draw)
 
+    def _locate_ranges(self, records: Ranges) -> tuple[Array, Ranges]:
+        owners, inner = self._locate(Picks.of(records.numbers))
+        return owners, Ranges(inner.indices, inner.indices + 1)
+
 
 class Zip(_Combined):
     @property
@@ -154,14 +182,26 @@ class Zip(_Combined):
     def schema(self) -> Schema:
         return {name: field for part in self._parts for name, field in (part.schema or {}).items()}
 
+    @property
+    def file_bounds(self) -> Array | None:
+        return next((bounds for part in self._parts if (bounds := part.file_bounds) is not None), None)
+
+    def fetch(self, records: Ranges, columns: Sequence[str] | None) -> Iterator[None]:
+        for part in self._parts:
+            yield from fetch_from(part, records, _own_columns(part, columns))
+
     def read(self, picks: Picks, columns: Sequence[str] | None) -> Columns:
-        parts = []
-        for number, part in enumerate(self._parts):
-            own = None if columns is None or part.names is None else [n for n in columns if n in part.names]
-            parts.append(part.read(replace(picks, draw=picks.draw.child(number)), own))
+        parts = [
+            part.read(replace(picks, draw=picks.draw.child(number)), _own_columns(part, columns))
+            for number, part in enumerate(self._parts)
+        ]
         joined_names([tuple(part) for part in parts])
         return {name: column for part in parts for name, column in part.items()}
 
     def describe(self, pick: Picks) -> str:
         places = (part.describe(replace(pick, draw=pick.draw.child(n))) for n, part in enumerate(self._parts))
         return " zipped with ".join(dict.fromkeys(places))
+
+
+def _own_columns(part: Source, columns: Sequence[str] | None) -> list[str] | None:
+    return None if columns is None or part.names is None else [name for name in columns if name in part.names]

@@ -1,15 +1,14 @@
-"""What has been learnt about data files, kept in the user's cache folder and never beside the data."""
+"""What has been learnt about data files. It is kept in the cache, and beside remote data only on request."""
 
 from __future__ import annotations
 
 import json
 import os
 import zlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,12 +18,19 @@ from feedline.core.errors import DataError
 from feedline.core.progress import progress_bar
 from feedline.core.ragged import Array
 from feedline.core.random import digest
-from feedline.storage.publish import locked
+from feedline.storage import pools, transfers
+from feedline.storage.cache import DRAFT, EXPANDED, Cache
+from feedline.storage.entries import Cacheable, Entry, note_written
+from feedline.storage.publish import locked, sync
+from feedline.storage.remote import RemotePath
+from feedline.storage.stores import DeniedError, MissingError
 
 #: Raise this when any format's index changes. Older ones are then built again.
 VERSION = 1
 SAMPLED_BYTES = 4096
 MAX_THREADS = 8
+#: The folder, beside remote files, that holds their stored indexes.
+STORED = ".feedline-indexes"
 
 
 @dataclass
@@ -32,7 +38,7 @@ class Index:
     arrays: dict[str, Array] = field(default_factory=dict)
     facts: dict[str, Any] = field(default_factory=dict)  # as JSON keeps them
     #: The file that offsets refer to: the original, or its expanded copy. The cache fills in these three.
-    data: Path = Path()
+    data: Path | Copy = Path()
     size: int = 0
     digest: str = ""
 
@@ -44,6 +50,14 @@ class Building:
     original: Path
     data: Path
     copy: Path
+
+    def content(self) -> Any:
+        """`data` as an Arrow buffer."""
+        from feedline.storage.mappings import Mapping  # only now, since it loads Arrow and Numba
+
+        if isinstance(self.data, RemotePath):
+            return self.data.entry().complete().mapping.buffer
+        return Mapping(self.data).buffer
 
     def expand(self, chunks: Iterable[Any]) -> None:
         """Compressed data has no random access, so write it out in the cache and index that."""
@@ -61,79 +75,174 @@ Builder = Callable[[Building], Index]
 
 
 class IndexCache:
-    def __init__(self, folder: str | os.PathLike[str] | None = None, progress: bool | None = None) -> None:
-        default = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "feedline")
-        self.folder = Path(folder or os.environ.get("FEEDLINE_CACHE_DIR") or default).absolute()
-        self._progress = progress
+    def __init__(self, cache: Cache, progress: bool | None = None, stores_indexes: bool = False) -> None:
+        self._cache, self._progress, self._stores_indexes = cache, progress, stores_indexes
 
     def get(self, kind: str, paths: Sequence[Path], build: Builder) -> list[Index]:
         """The index of each file, built now if there is none or the file has changed."""
-        entries = [_Entry(self.folder, kind, path) for path in paths]
-        indexes = [entry.load() for entry in entries]
+        are_remote = is_remote(paths[0])
+        each = pools.for_each_file if are_remote else lambda function, items: list(map(function, items))
+        entries = each(lambda path: _Indexed(self._cache, kind, path, build), paths)
+        indexes = each(_Indexed.load, entries)
         if missing := [number for number, index in enumerate(indexes) if index is None]:
-            pool = ThreadPoolExecutor(min(MAX_THREADS, os.cpu_count() or 1))
+            pool = ThreadPoolExecutor(MAX_THREADS if are_remote else min(MAX_THREADS, os.cpu_count() or 1))
             try:
                 with progress_bar("Indexing", len(missing), self._progress) as advance:
-                    built = pool.map(partial(_Entry.build, build=build), [entries[number] for number in missing])
+                    built = pool.map(_Indexed.build, [entries[number] for number in missing])
                     for number, index in zip(missing, built, strict=True):
                         indexes[number] = index
                         advance(1)
             finally:
                 pool.shutdown(cancel_futures=True)
-        return [index for index in indexes if index is not None]
+        found = [index for index in indexes if index is not None]
+        if not are_remote:  # a full shuffle needs all their copies at once
+            self._cache.wanted = 2 * sum(index.size for index in found if isinstance(index.data, Copy))
+        elif self._stores_indexes:
+            each(lambda pair: _Indexed.store(*pair), zip(entries, found, strict=True))
+        return found
 
 
-class _Entry:
-    """A line of JSON, the arrays' bytes, and a CRC of both."""
+class Copy(Cacheable):
+    """The expanded copy of a compressed file, which is made again if it has been evicted."""
 
-    def __init__(self, folder: Path, kind: str, path: Path) -> None:
-        self._path, self._stamp = path, self._stamp_of(path)
-        self._file = folder / f"{digest(kind, os.path.realpath(path))}.index"
+    def __init__(self, indexed: _Indexed, size: int) -> None:
+        self.indexed, self.cache, self._size = indexed, indexed.cache, size
+
+    @property
+    def cache_name(self) -> str:
+        return os.fspath(self.indexed.copy)
+
+    def open_entry(self) -> Entry:
+        return self._existing() or self._remade()
+
+    def _existing(self) -> Entry | None:
+        try:
+            entry = Entry(os.open(self.cache_name, os.O_RDONLY), self._size, self.cache)
+        except FileNotFoundError:
+            return None
+        return entry if os.fstat(entry.descriptor).st_size == self._size else None
+
+    def _remade(self) -> Entry:
+        with self.indexed.alone():
+            entry = self._existing() or self.indexed.run_builder()[1]  # another rank may have, while this one waited
+        if entry is None or entry.size != self._size:
+            raise DataError(f"{self.indexed.path} does not expand as its index says")
+        return entry
+
+
+class _Indexed:
+    """One file's index, which is kept as a line of JSON, the arrays' bytes, and a CRC of both."""
+
+    def __init__(self, cache: Cache, kind: str, path: Path, build: Builder) -> None:
+        self.cache, self.path, self._kind, self._build, self._stamp = cache, path, kind, build, _stamp_of(path)
+        identity = path.identity if isinstance(path, RemotePath) else os.path.realpath(path)
+        self._file = cache.folder / f"{digest(kind, identity)}.index"
         # Named by the stamp, so that a process that still reads an older copy never meets other bytes.
-        self._copy = self._file.with_suffix(f".{digest(self._stamp)}.data")
+        self.copy = self._file.with_suffix(f".{digest(self._stamp)}{EXPANDED}")
 
     def load(self) -> Index | None:
-        try:
-            content = self._file.read_bytes()
-            if zlib.crc32(memoryview(content)[:-4]).to_bytes(4) != content[-4:]:
-                return None
-            at = content.index(b"\n") + 1
-            header, arrays = json.loads(content[:at]), {}
-            data = self._copy if header["is_expanded"] else self._path
-            if header["stamp"] != self._stamp or (header["is_expanded"] and data.stat().st_size != header["size"]):
-                return None
-        except (OSError, ValueError):
-            return None
-        for name, (dtype, shape, count) in header["arrays"].items():
-            arrays[name] = np.frombuffer(content, dtype, count, at).reshape(shape).copy()
-            at += arrays[name].nbytes
-        return Index(arrays, header["facts"], data, header["size"], header["digest"])
-
-    def build(self, build: Builder) -> Index:
-        with ExitStack() as cleanup:
-            with suppress(OSError):  # with no cache to write to, the index lasts as long as the process
-                self._file.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-                cleanup.enter_context(locked(self._file.with_suffix(".lock")))
-            if index := self.load():  # another rank built it while this one waited
+        """From the cache, or else from beside a remote file."""
+        with suppress(OSError):
+            if index := self._parsed(self._file.read_bytes()):
                 return index
-            drafts = [self._file.with_suffix(f".{os.urandom(8).hex()}.draft") for _ in range(2)]
-            cleanup.callback(_remove, drafts)
-            building = Building(self._path, self._path, drafts[0])
-            index = build(building)
-            if self._stamp_of(self._path) != self._stamp:
-                raise DataError(f"{self._path} changed while it was being indexed: is it still being written?")
-            is_expanded = building.data != self._path
-            if is_expanded:
-                _remove(self._file.parent.glob(f"{self._file.stem}.*.data"))
-            index.data = building.data.replace(self._copy) if is_expanded else self._path
-            index.size, index.digest = index.data.stat().st_size, self._digest()
-            with suppress(OSError):
-                drafts[1].write_bytes(self._serialised(index, is_expanded))
-                drafts[1].replace(self._file)
+        if isinstance(self.path, RemotePath) and not self.path.bucket.store.is_signed:
+            with suppress(MissingError, DeniedError):
+                (content,) = transfers.whole(self.path.bucket.store, self._stored_key)
+                if index := self._parsed(content):
+                    self._save(content)
+                    return index
+        return None
+
+    def build(self) -> Index:
+        with self.alone():
+            with suppress(OSError):  # another rank may have built it while this one waited
+                if index := self._parsed(self._file.read_bytes()):
+                    return index
+            index, copy = self.run_builder()
+            index.size = self._stamp[1] if copy is None else copy.size
+            index.data = self.path if copy is None else Copy(self, copy.size)
+            self._save(self._serialised(index))
             return index
 
-    def _serialised(self, index: Index, is_expanded: bool) -> bytes:
+    def store(self, index: Index) -> None:
+        assert isinstance(self.path, RemotePath)
+        list(transfers.put(self.path.bucket.store, self._stored_key, self._serialised(index)))
+
+    @contextmanager
+    def alone(self) -> Iterator[None]:
+        with ExitStack() as cleanup:
+            with suppress(OSError):  # with no cache to write to, the index lasts as long as the process
+                self.cache.make_folder()
+                cleanup.enter_context(locked(self._file.with_suffix(".lock")))
+            yield
+
+    def run_builder(self) -> tuple[Index, Entry | None]:
+        """The index, and the expanded copy if it needs one."""
+        with self._draft() as draft:
+            self._check_unchanged()
+            # Held, so that it stays whole even if it is evicted.
+            fetched = self.path.entry().complete() if isinstance(self.path, RemotePath) else None
+            index = self._build(building := Building(self.path, self.path, draft))
+            self._check_unchanged()
+            index.digest = self._digest()
+            if building.data == self.path:
+                return index, None
+            if fetched and isinstance(self.path, RemotePath):
+                self.path.discard()  # the copy stands for it
+            return index, self._keep(draft)
+
+    def _keep(self, draft: Path) -> Entry:
+        copy = Entry(os.open(draft, os.O_RDONLY), draft.stat().st_size, self.cache)
+        if self.cache.can_hold(copy.size):
+            sync(draft)
+            _remove(self._file.parent.glob(f"{self._file.stem}.*{EXPANDED}"))
+            with self.cache.room_for(self.copy, copy.size):
+                draft.replace(self.copy)
+        note_written(self.cache, copy.size)
+        return copy
+
+    def _check_unchanged(self) -> None:
+        if _stamp_of(self.path) != self._stamp:
+            raise DataError(f"{self.path} changed while it was being indexed or read: is it still being written?")
+
+    @contextmanager
+    def _draft(self) -> Iterator[Path]:
+        draft = self._file.with_suffix(f".{os.urandom(8).hex()}{DRAFT}")
+        try:
+            yield draft
+        finally:
+            _remove([draft])
+
+    def _save(self, content: bytes) -> None:
+        with self._draft() as draft, suppress(OSError):
+            self.cache.make_folder()
+            draft.write_bytes(content)
+            draft.replace(self._file)
+
+    @property
+    def _stored_key(self) -> str:
+        assert isinstance(self.path, RemotePath)
+        return (self.path.parent / STORED / f"{self.path.name}.{self._kind.replace(' ', '-').lower()}").key
+
+    def _parsed(self, content: bytes) -> Index | None:
+        if zlib.crc32(memoryview(content)[:-4]).to_bytes(4) != content[-4:]:
+            return None
+        try:
+            at = content.index(b"\n") + 1
+            header, arrays = json.loads(content[:at]), {}
+            if header["stamp"] != self._stamp:
+                return None
+            for name, (dtype, shape, count) in header["arrays"].items():
+                arrays[name] = np.frombuffer(content, dtype, count, at).reshape(shape).copy()
+                at += arrays[name].nbytes
+            data = Copy(self, header["size"]) if header["is_expanded"] else self.path
+            return Index(arrays, header["facts"], data, header["size"], header["digest"])
+        except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
+            return None
+
+    def _serialised(self, index: Index) -> bytes:
         layout = {name: (array.dtype.str, array.shape, array.size) for name, array in index.arrays.items()}
+        is_expanded = isinstance(index.data, Copy)
         header = {"stamp": self._stamp, "is_expanded": is_expanded, "size": index.size, "digest": index.digest}
         line = json.dumps(header | {"arrays": layout, "facts": index.facts}).encode()
         content = b"".join([line, b"\n", *(array.tobytes() for array in index.arrays.values())])
@@ -141,16 +250,24 @@ class _Entry:
 
     def _digest(self) -> str:
         """Of the file alone, so that saved states outlive changes to the index."""
-        size = self._stamp[1]
-        with self._path.open("rb") as file:
-            starts = (0, size // 2, max(size - SAMPLED_BYTES, 0))
-            return digest(size, *(os.pread(file.fileno(), SAMPLED_BYTES, start) for start in starts))
+        size, samples = self._stamp[1], []
+        with self.path.open("rb") as file:
+            for start in (0, size // 2, max(size - SAMPLED_BYTES, 0)):
+                file.seek(start)
+                samples.append(file.read(SAMPLED_BYTES))
+        return digest(size, *samples)
 
-    @staticmethod
-    def _stamp_of(path: Path) -> list[int]:
-        # The change time too, since copying tools set the modification time back.
-        status = path.stat()
-        return [VERSION, status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+
+def is_remote(file: object) -> bool:
+    return isinstance(file.indexed.path if isinstance(file, Copy) else file, RemotePath)
+
+
+def _stamp_of(path: Path) -> list[Any]:
+    if isinstance(path, RemotePath):
+        return [VERSION, path.size, path.version]
+    # The change time too, since copying tools set the modification time back.
+    status = path.stat()
+    return [VERSION, status.st_size, status.st_mtime_ns, status.st_ctime_ns]
 
 
 def _remove(paths: Iterable[Path]) -> None:

@@ -12,6 +12,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from feedline.core.errors import DataError, FeedlineError, UsageError, check_choice, needs_extra
+from feedline.core.lazy import lazy
 
 WEB_SCHEMES = ("https", "http")
 SCHEMES = ("s3", "s3a", "gs", "az", "abfs", "abfss", *WEB_SCHEMES)
@@ -33,11 +34,22 @@ _SECRET_NAME = re.compile("key|secret|token|password|credential|authorization|co
 _ENDPOINT = re.compile(r"(aws_|azure_storage_|azure_|google_)?(endpoint(_url)?(_s3)?|base_url)", re.IGNORECASE)
 _SERVER_CODE = re.compile(r"<Code>(\w+)</Code>")
 #: A forked child must not use its parent's connections, nor close them, so clients are kept for good, by process.
-_clients: dict[tuple[int, str], Any] = {}
+_clients: dict[tuple[int, str, int], Any] = {}
 
 
-class MissingError(DataError):
+class StoreError(DataError):
+    """The store, the network or the cache has failed, so no one record is to blame."""
+
+
+class MissingError(StoreError):
     """There is no such object."""
+
+
+class DeniedError(StoreError):
+    """Which is also what S3 says of a missing object, to those who may not list the bucket."""
+
+
+_KINDS = {"FileNotFoundError": MissingError, "PermissionDeniedError": DeniedError, "UnauthenticatedError": DeniedError}
 
 
 def is_url(location: object) -> bool:
@@ -76,8 +88,9 @@ class Store:
     def __init__(self, root: str, options: Mapping[str, Any], user: str = "", query: str = "") -> None:
         self.root, self._query = root, query
         self.is_web = root.partition(":")[0] in WEB_SCHEMES
-        self._options = dict(options)
-        client = self._options["client_options"] = CLIENT | dict(options.get("client_options") or {})
+        self.is_signed = bool(query)
+        client: dict[str, Any] = CLIENT | dict(options.get("client_options") or {})
+        self._options = {**options, "client_options": client}
         self._options["retry_config"] = RETRY | dict(options.get("retry_config") or {})
         if "http://" in (root[:7], self.endpoint[:7]):
             client.setdefault("allow_http", True)
@@ -88,7 +101,13 @@ class Store:
     def __repr__(self) -> str:
         return f"Store({self.root!r})"
 
-    @property
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Store) and self._settings == other._settings
+
+    def __hash__(self) -> int:
+        return hash(self._settings)
+
+    @lazy
     def endpoint(self) -> str:
         """The server that stands in for the cloud's own, if any."""
         settings = {**os.environ, **self._options.get("config", {}), **self._options}
@@ -102,10 +121,19 @@ class Store:
     @property
     def client(self) -> Any:
         """The obstore store, whose paths are keys. Use it inside `errors`."""
-        name = os.getpid(), repr((self.root, self._query, self._options))
+        name = os.getpid(), self._settings, self._environment
         if name not in _clients:
             _clients.setdefault(name, self._connect())
         return _clients[name]
+
+    @lazy
+    def _settings(self) -> str:
+        return repr((self.root, self._query, self._options))
+
+    @lazy
+    def _environment(self) -> int:
+        """A client reads its settings from here once, so a change calls for a new one."""
+        return hash(frozenset(item for item in os.environ.items() if item[0].startswith(("AWS_", "AZURE_", "GOOGLE_"))))
 
     def url(self, key: str) -> str:
         """For messages: it holds no credential."""
@@ -119,7 +147,8 @@ class Store:
         except FeedlineError:
             raise
         except Exception as error:
-            kind = MissingError if isinstance(error, FileNotFoundError) else DataError
+            is_denied = "status code: 403" in str(error)  # as a listing reports it
+            kind = _KINDS.get(type(error).__name__, DeniedError if is_denied else StoreError)
             raise kind(f"{self.url(key)} {failed}: {self._cause(error)}") from None
 
     def _connect(self) -> Any:

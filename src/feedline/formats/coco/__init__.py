@@ -7,7 +7,8 @@ from pathlib import Path
 
 from feedline.core.errors import DataError, UsageError, quoted
 from feedline.core.source import Source
-from feedline.formats.target import Target, listing
+from feedline.formats.target import Target, as_path, listing
+from feedline.storage.entries import on_disk
 
 #: Under a folder of images, each with a JSON file of its own, only so many are looked into.
 MAX_CANDIDATES = 32
@@ -17,7 +18,7 @@ _IMAGES = re.compile(rb'"images"\s*:\s*\[')
 def _is_coco(path: Path) -> bool:
     if not path.name.lower().endswith(".json") or not path.is_file() or not path.stat().st_size:
         return False
-    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as text:
+    with on_disk(path) as name, name.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as text:
 
         def has(*keys: str) -> bool:
             return all(text.find(f'"{key}"'.encode()) >= 0 for key in keys)
@@ -53,4 +54,4 @@ def open(target: Target, root: str | os.PathLike[str] | None = None) -> Source:
     if len(files) > 1:
         raise UsageError(f"{target} holds {quoted(path.name for path in files)}: open one of those files")
     (index,) = target.cache.get("coco", files, index_annotations)
-    return Coco(files[0], index, None if root is None else Path(root).absolute())
+    return Coco(files[0], index, None if root is None else as_path(root))

@@ -15,7 +15,7 @@ from feedline.core.schema import BYTES, TEXT, Field, Schema
 from feedline.core.source import Picks, Source
 from feedline.formats import detection
 from feedline.formats.coco import masks
-from feedline.formats.image_files import read_file, within
+from feedline.formats.loose_files import each_file, read_within, within
 from feedline.storage.indexes import Index
 
 MAX_MASK_BYTES = 4 << 30
@@ -58,7 +58,7 @@ class Coco(Source):
 
     def _column(self, name: str, indices: Array) -> Column:
         if name == "image":
-            return Blobs.from_rows(each_row(len(indices), lambda row: self._image(indices[row])))
+            return Blobs.from_rows(each_file(self._given_root or self._path, self._image, indices))
         if name == "masks":
             return self._masks(indices)
         if self.schema[name].varying_axes:
@@ -72,7 +72,7 @@ class Coco(Source):
         return os.fsdecode(bytes(self._names[index]))
 
     def _image(self, index: int) -> bytes:
-        content = read_file(os.fsencode(self._root / within(self._root, self._name(index), "its file name")))
+        content = read_within(self._root, self._name(index), "its file name")
         return bytes(detection.as_annotated(content, tuple(self._arrays["orig_size"][index].tolist())))
 
     def _masks(self, indices: Array) -> Ragged:
@@ -91,7 +91,8 @@ class Coco(Source):
             def draw(row: int) -> None:
                 for (start, size), mask in zip(spans[row].tolist(), rows[row], strict=True):
                     if size:
-                        masks.draw(os.pread(file.fileno(), size, start), mask)
+                        file.seek(start)
+                        masks.draw(file.read(size), mask)
 
             each_row(len(indices), draw)
         return rows
@@ -107,7 +108,7 @@ class Coco(Source):
         names = [self._name(index) for index in range(min(self.length, NAMES_TRIED))]
         for place in places:
             for name in names:
-                with suppress(DataError):
-                    if os.path.isfile(place / within(place, name, "")):
+                with suppress(DataError, OSError, ValueError):
+                    if (place / within(place, name, "")).is_file():
                         return place
         raise DataError(f"the images are not in any usual place, such as {places[0]}: give their folder as root=")

@@ -48,7 +48,7 @@ def _set_of(target: Target, index: Index) -> list[Path]:
         others = sorted(
             Target(folder, (), None, target.cache).matching(_fits), key=lambda p: not p.name.startswith(stem)
         )
-        for path in named if target.path in named and all(map(Path.is_file, named)) else others:
+        for path in named if target.path in named and all(file.is_file() for file in named) else others:
             header = read_header(path)
             if header["shard_addresses"] == addresses:
                 by_number.setdefault(header["shard_id"], path)

@@ -22,7 +22,7 @@ def read_header(path: Path) -> dict[str, Any]:
     with path.open("rb") as file:
         size = int.from_bytes(file.read(LENGTH_BYTES), "little")
         try:
-            if size > min(MAX_HEADER_BYTES, os.fstat(file.fileno()).st_size):
+            if size > min(MAX_HEADER_BYTES, path.stat().st_size):
                 raise ValueError("it would run past the end, so the file may be truncated")
             header: dict[str, Any] = json.loads(file.read(size))
             if header["version"] not in VERSIONS:

@@ -7,7 +7,8 @@ from pathlib import Path
 from feedline.core.errors import DataError
 from feedline.core.source import Source
 from feedline.formats.shards.manifest import HIDDEN, MANIFEST, SHARD_NAME, Manifest
-from feedline.formats.target import HEAD_BYTES, Target
+from feedline.formats.target import HEAD_BYTES, Target, listing, may_hold_records
+from feedline.storage.remote import RemotePath
 
 
 def detect(target: Target) -> bool:
@@ -20,8 +21,19 @@ def is_shard(path: Path) -> bool:
     """Hugging Face names its Arrow files as we do, so the name alone does not tell."""
     if not SHARD_NAME.fullmatch(path.name):
         return False
+    if Manifest.is_in(path.parent):
+        return True
     with path.open("rb") as file:
-        return Manifest.is_in(path.parent) or HIDDEN.encode() in file.read(HEAD_BYTES)
+        return HIDDEN.encode() in file.read(HEAD_BYTES)
+
+
+def is_plainly_ours(target: Target) -> bool:
+    """Whether no other format need be asked, so that no shard is touched and no bucket listed."""
+    if not (target.is_folder and Manifest.is_in(target.path)):
+        return False
+    return isinstance(target.path, RemotePath) or not any(
+        not SHARD_NAME.fullmatch(name) and may_hold_records(name) for names in listing(target.path) for name in names
+    )
 
 
 def open(target: Target) -> Source:

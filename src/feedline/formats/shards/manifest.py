@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -69,6 +70,19 @@ class Manifest:
             return _parse(json.loads(path.read_bytes()))
         except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
             raise DataError(f"{path} cannot be used: {error}") from None
+
+
+class ShardPaths(Sequence[Path]):
+    """Made when they are needed, since there may be very many."""
+
+    def __init__(self, manifest: Manifest, folder: Path) -> None:
+        self._manifest, self._folder = manifest, folder
+
+    def __len__(self) -> int:
+        return len(self._manifest.shards)
+
+    def __getitem__(self, number: Any) -> Any:
+        return self._manifest.path_of(self._folder, self._manifest.shards[number])
 
 
 def _checksum(content: dict[str, Any]) -> str:

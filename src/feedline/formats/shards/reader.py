@@ -1,6 +1,6 @@
 """Reads any rows of any shards, and verifies each value against its checksum."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,15 +9,18 @@ import pyarrow as pa
 
 from feedline.core.columns import Columns
 from feedline.core.errors import DataError, RowError
+from feedline.core.fetching import Fetching, Ranges, Reach
 from feedline.core.lazy import lazy
-from feedline.core.ragged import Array, Ragged, offsets_of
+from feedline.core.ragged import Array, Ragged, offsets_of, spans
 from feedline.core.random import digest
 from feedline.core.schema import Schema
 from feedline.core.source import Picks, Source
-from feedline.formats.shards import layout
-from feedline.formats.shards.manifest import Manifest
+from feedline.formats.shards import footer, layout
+from feedline.formats.shards.manifest import Manifest, ShardPaths
 from feedline.formats.shards.places import OFFSET_BYTES, Places, fixed_runs, locate, varying_runs
-from feedline.storage.files import FileSet
+from feedline.storage.cached_files import CachedFiles
+from feedline.storage.files import LocalFiles
+from feedline.storage.remote import RemotePath
 
 # Where a part of a block lies in its file.
 VALUES, VALUES_SIZE, OFFSETS = range(3)
@@ -25,7 +28,7 @@ VALUES, VALUES_SIZE, OFFSETS = range(3)
 UNMAPPED_FROM_ROW_BYTES = 32 << 10
 
 
-class Shards(Source):
+class Shards(Source, Fetching):
     def __init__(self, folder: Path, manifest: Manifest) -> None:
         self._folder = folder
         self._manifest = manifest
@@ -34,7 +37,9 @@ class Shards(Source):
         rows = np.array([shard.rows for shard in shards], np.int64)
         sizes = [shard.bytes for shard in shards]
         maps = sum(sizes) < UNMAPPED_FROM_ROW_BYTES * int(rows.sum())
-        self._files = FileSet([manifest.path_of(folder, shard) for shard in shards], sizes, maps)
+        files = CachedFiles if isinstance(folder, RemotePath) and shards else LocalFiles
+        self._files = files(ShardPaths(manifest, folder), sizes, maps)
+        self.default_locality = self._files.default_locality
         self._bounds = offsets_of(rows)
         self._first_blocks = offsets_of(-(-rows // manifest.block_rows))
         self._parts = layout.parts_of(manifest.schema)
@@ -65,14 +70,51 @@ class Shards(Source):
         return f"{self._files.paths[shard]}, row {index - self._bounds[shard]} (record {index})"
 
     def read(self, picks: Picks, columns: Sequence[str] | None) -> Columns:
-        places = locate(picks.indices, self._bounds, self._first_blocks, self._manifest.block_rows)
-        self._files.prepare(places.shards, self._open)
-        expected = self._read_part(len(self._parts) - 1, places, None).T.copy()
-        result: Columns = {}
-        for name in self.schema if columns is None else columns:
-            parts = [self._read_part(n, places, expected) for n, part in enumerate(self._parts) if part.column == name]
-            result[name] = layout.join(parts, self.schema[name])
-        return result
+        places = self._locate(picks.indices)
+        with self._files.reading(places.shards, self._open):
+            expected = self._read_part(len(self._parts) - 1, places, None).T.copy()
+            parts = {
+                name: [self._read_part(n, places, expected) for n, p in enumerate(self._parts) if p.column == name]
+                for name in (self.schema if columns is None else columns)
+            }
+        return {name: layout.join(own, self.schema[name]) for name, own in parts.items()}
+
+    @property
+    def reach(self) -> Reach:
+        return self._files.reach(self.length)
+
+    def fetch(self, records: Ranges, columns: Sequence[str] | None) -> Iterator[None]:
+        _, pieces = records.cut_at(self._block_bounds)
+        shards, blocks, rows = self._locate(pieces.starts)
+        ends = rows + pieces.stops - pieces.starts
+        wanted = [n for n, part in enumerate(self._parts[:-1]) if columns is None or part.column in columns]
+        with self._files.reading(shards, self._open):
+            # First what has a known place, which includes the offsets of the rest.
+            known, varying = [], []
+            for number in [*wanted, len(self._parts) - 1]:
+                part, buffers = self._parts[number], self._buffers[number][:, blocks]
+                if part.varies:
+                    known.append(buffers[OFFSETS] + np.array([rows, ends + 1]) * OFFSET_BYTES)
+                    varying.append((part, buffers))
+                else:
+                    known.append(buffers[VALUES] + np.array([rows, ends]) * part.width)
+            yield from self._files.fetch(np.tile(shards, len(known)), *np.concatenate(known, axis=1))
+            values = []
+            for part, buffers in varying:
+                starts = (buffers[OFFSETS] + np.array([rows, ends]) * OFFSET_BYTES).ravel()
+                items = self._files.gather(np.tile(shards, 2), starts, np.arange(len(starts) + 1), OFFSET_BYTES)
+                values.append(buffers[VALUES] + items.view(np.int64).reshape(2, -1) * part.width)
+            if values:
+                yield from self._files.fetch(np.tile(shards, len(values)), *np.concatenate(values, axis=1))
+
+    def _locate(self, indices: Array) -> Places:
+        return locate(indices, self._bounds, self._first_blocks, self._manifest.block_rows)
+
+    @lazy
+    def _block_bounds(self) -> Array:
+        counts = np.diff(self._first_blocks)
+        starts = np.repeat(self._bounds[:-1], counts) + spans(np.zeros_like(counts), counts) * self._manifest.block_rows
+        return np.append(starts, self.length)
 
     def _read_part(self, number: int, places: Places, checksums: Array | None) -> Any:
         part = self._parts[number]
@@ -94,7 +136,7 @@ class Shards(Source):
         """Find where each block's buffers lie, and make sure that they lie within the file."""
         entry = self._manifest.shards[shard]
         block_rows = self._manifest.block_rows
-        file = self._files.mapping(shard)
+        file = footer.described(self._files, shard)
         reader = pa.ipc.open_file(file, options=pa.ipc.IpcReadOptions(use_threads=False))
         first, stop = self._first_blocks[shard : shard + 2].tolist()
         if reader.schema != self._arrow_schema or reader.num_record_batches != stop - first:

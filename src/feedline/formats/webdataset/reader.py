@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from feedline.core.columns import Blobs, Column, Columns
-from feedline.core.errors import DataError, each_row
+from feedline.core.errors import DataError, each, each_row
 from feedline.core.ragged import Array, Ragged, offsets_of
 from feedline.core.schema import BYTES, TEXT, Field, Schema
 from feedline.core.source import Picks
@@ -92,14 +92,16 @@ class Samples(RecordFiles):
         return self._schema
 
     def read(self, picks: Picks, columns: Sequence[str] | None) -> Columns:
-        files = self.locate(picks.indices)
-        spans = list(zip(*(self.arrays[name][picks.indices].tolist() for name in ("starts", "sizes")), strict=True))
-        found = each_row(len(files), lambda row: self._members(int(files[row]), *spans[row]))
-        return {name: self._column(name, files, found) for name in (self._schema if columns is None else columns)}
+        starts = self.arrays["starts"][picks.indices]
+        stops = starts + self.arrays["sizes"][picks.indices]
+        with self.files.reading(files := self.locate(picks.indices)):
+            mapped = self.files.mappings(files, starts, stops)
+            found = each(self._members, map(mapped.get, files.tolist()), starts.tolist(), stops.tolist())
+            return {name: self._column(name, files, found) for name in (self._schema if columns is None else columns)}
 
-    def _members(self, file: int, start: int, size: int) -> tuple[str, dict[str, tar.Member]]:
+    def _members(self, file: Any, start: int, stop: int) -> tuple[str, dict[str, tar.Member]]:
         try:
-            members = list(tar.members(memoryview(self.files.mapping(file)), start, start + size))
+            members = list(tar.members(memoryview(file), start, stop))
         except tar.TarError as error:
             raise DataError(str(error)) from None
         named = [(name, member) for member in members if (name := _key_and_field(member.name))]

@@ -1,0 +1,41 @@
+"""Which bytes of an Arrow file describe it, so that a remote shard can be opened without its values."""
+
+import struct
+from typing import Any
+
+import numpy as np
+
+from feedline.core.errors import DataError
+from feedline.core.ragged import Array
+from feedline.storage.files import FileSet
+
+#: The file ends with the footer's length and the magic number.
+TRAILER = struct.Struct("<i6s")
+#: Usually the whole footer is in this many bytes from the end.
+TAIL_BYTES = 8 << 10
+#: The footer is a FlatBuffers table, and this is where its vtable points to the vector of record batches.
+BATCHES_IN_VTABLE = 10
+BLOCK = np.dtype([("start", "<i8"), ("header_bytes", "<i4"), ("padding", "<i4"), ("body_bytes", "<i8")])
+
+
+def described(files: FileSet, number: int) -> Any:
+    """The file's mapping, with at least its footer and the header of each record batch."""
+    size = int(files.sizes[number])
+    try:
+        tail = files.mapping(number, np.array([max(size - TAIL_BYTES, 0)]), np.array([size]))
+        footer = max(size - TRAILER.size - TRAILER.unpack_from(tail, size - TRAILER.size)[0], 0)
+        blocks = _blocks(files.mapping(number, np.array([footer]), np.array([size])), footer)
+    except (struct.error, ValueError):
+        raise DataError("the shard's footer is damaged") from None
+    starts, stops = blocks["start"], blocks["start"] + blocks["header_bytes"]
+    return files.mapping(number, np.append(starts, footer), np.append(stops, size))
+
+
+def _blocks(file: Any, footer: int) -> Array:
+    def number(code: str, at: int) -> int:
+        return int(struct.unpack_from(code, file, at)[0])
+
+    table = footer + number("<I", footer)
+    field = table + number("<H", table - number("<i", table) + BATCHES_IN_VTABLE)
+    vector = field + number("<I", field)
+    return np.frombuffer(file, BLOCK, number("<I", vector), vector + 4).copy()
