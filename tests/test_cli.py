@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from helpers import encode, picture
+from helpers import encode, picture, pillow_rgb
 from PIL import Image
 
 import feedline as fl
@@ -88,7 +88,8 @@ def test_convert_stores_a_smaller_copy_when_asked(tmp_path):
     assert done.returncode == 0, done.stderr
     large, small, png = fl.open(tmp_path / "out")
     expected = Image.open(io.BytesIO(files[0])).resize((40, 20), Image.Resampling.BILINEAR)
-    assert np.abs(np.asarray(Image.open(io.BytesIO(large["image"])), int) - expected).mean() < 12
+    expected = pillow_rgb(encode(np.asarray(expected), quality=70))
+    assert np.abs(pillow_rgb(large["image"]).astype(int) - expected).mean() < 4
     assert large["boxes"].tolist() == [[0, 0, 6, 10]]
     assert (small["image"], small["boxes"].tolist()) == (files[1], [[0, 0, 18, 30]])
     assert Image.open(io.BytesIO(png["image"])).format == "JPEG"
