@@ -199,7 +199,9 @@ class Dataset:
         files, and keeps about k of them in play at a time. That is the default for remote data, and 0 turns it off.
         """
         if locality is None:
-            locality = self.recipe.source.default_locality
+            # Not where locality has no meaning, nor for a fixed order: its subsets must be the same wherever data lies.
+            is_first = not (self.recipe.order.moves or self.recipe.order.batch)
+            locality = self.recipe.source.default_locality if is_first and reshuffle else None
         elif not check_count("locality", locality, least=0):
             locality = None
         number = sum(isinstance(move, Shuffle) for move in self.recipe.selection + self.recipe.order.moves)

@@ -16,7 +16,7 @@ from feedline.sources.items import Generated, Items, as_sample
 
 
 def open(path: Location, *, format: str | None = None, columns: ColumnNames | None = None, **options: Any) -> Dataset:
-    """Open a file, a folder, a glob or a list of files. The format comes from the content unless it is given."""
+    """Open a file, a folder, a glob, a URL or a list of files. The format comes from the content unless given."""
     dataset = Dataset(Recipe(open_source(path, format, options)[1]))
     return dataset if columns is None else dataset.select(columns)
 

@@ -15,7 +15,7 @@ from feedline.formats import open_source
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
-Source = Annotated[str, typer.Argument(help="A file, folder or glob, in any format that Feedline opens.")]
+Source = Annotated[str, typer.Argument(help="A file, folder, glob or URL, in any format that Feedline opens.")]
 Format = Annotated[str | None, typer.Option(help="The format, if two fit.")]
 Split = Annotated[str | None, typer.Option(help="The part of the dataset, such as train.")]
 Root = Annotated[Path | None, typer.Option(help="The folder that the paths of images start from.")]
@@ -85,9 +85,14 @@ def info(
 
 
 @app.command()
-def index(source: Source, format: Format = None, split: Split = None) -> None:
+def index(
+    source: Source,
+    format: Format = None,
+    split: Split = None,
+    store: Annotated[bool, typer.Option("--store", help="Also put it beside remote data, for all hosts.")] = False,
+) -> None:
     """Build a dataset's index now, so that no training run waits for it."""
-    name, dataset = _open(source, format, split, None, progress=True)
+    name, dataset = _open(source, format, split, None, progress=True, store_index=store)
     say(f"{len(dataset):,} {name} records are ready to open")
 
 

@@ -66,7 +66,7 @@ def convert(
     rules.check_unbatched(dataset.recipe, "convert")
     rules.check_finite(dataset.recipe, "convert")
     if shuffle:
-        dataset = dataset.shuffle(buffer if is_stream else None)
+        dataset = dataset.shuffle(buffer if is_stream else None, locality=0)
     settings = shards, prefix, seed, workers, engine, overwrite, maps_version, progress
     try:
         names = Conversion(dataset, place, format, *settings).run()

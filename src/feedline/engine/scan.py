@@ -9,9 +9,11 @@ import numpy as np
 
 from feedline.core.columns import Blobs, Column, Columns, Sample, to_samples
 from feedline.core.errors import UsageError
+from feedline.core.fetching import reach_of
 from feedline.core.ragged import Array, Ragged
 from feedline.core.random import key_of
 from feedline.core.source import Draw, Stream
+from feedline.engine.ahead import FetchingSchedule
 from feedline.engine.jobs import BatchMaker
 from feedline.engine.launcher import default_workers, launched_as
 from feedline.engine.pace import Pace
@@ -35,7 +37,8 @@ def schedule_for(pipeline: Pipeline, seed: int) -> Schedule:
         rank, world = launched_as() if shard.rank is None or shard.world is None else (shard.rank, shard.world)
     if isinstance(recipe.source, Stream):
         return StreamSchedule(recipe.order, seed, rank, world, recipe.source, recipe.selection)
-    return IndexedSchedule(recipe.order, seed, rank, world, pipeline.records, cache(partial(_lengths, pipeline)))
+    schedule = partial(FetchingSchedule, plan=pipeline.plan) if reach_of(recipe.source).ahead else IndexedSchedule
+    return schedule(recipe.order, seed, rank, world, pipeline.records, cache(partial(_lengths, pipeline)))
 
 
 def scan(recipe: Recipe, workers: int | None = None, draw: Draw | None = None) -> Generator[Columns, None, None]:

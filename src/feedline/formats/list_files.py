@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from feedline.core.errors import DataError, quoted
-from feedline.formats.image_files import within
 from feedline.formats.kinds import SEPARATORS, Kind
+from feedline.formats.loose_files import within
 
 LABEL_HEADINGS = frozenset({"label", "labels", "class", "target", "category"})
 START_WORDS, END_WORDS = frozenset({"start", "begin"}), frozenset({"end", "stop"})

@@ -16,6 +16,7 @@ from feedline.formats.image_files import Files
 from feedline.formats.kinds import IMAGE, Kind, kind_of
 from feedline.formats.list_files import NUMBER, Entry, ListFile, parse_range
 from feedline.formats.target import PathLike, Target
+from feedline.storage.remote import RemotePath
 
 
 @dataclass
@@ -56,7 +57,8 @@ def open_list(
     if not target.entries and not kind.names((file := target.path).name):
         if labels is not None:
             raise UsageError("labels= is for a Python list of paths: a file has its own")
-        folder = Path(os.path.abspath(file.parent if root is None else root))
+        base = file.parent if root is None else root
+        folder = base if isinstance(base, RemotePath) else Path(os.path.abspath(base))
         try:
             with file.open(encoding=encoding) as lines:
                 table = ListFile(kind, file, lines)
@@ -68,23 +70,38 @@ def open_list(
     items = target.entries or [target.path]
     if labels is not None and (np.ndim(labels) != 1 or len(labels) != len(items)):
         raise UsageError(f"labels= needs one label for each of the {len(items)} paths")
-    entries = [_entry(kind, item) for item in (items if labels is None else zip(items, labels, strict=True))]
-    paths = [os.path.abspath(os.path.join(root or "", entry.path)) for entry in entries]
-    folder = Path(os.path.commonpath([os.path.dirname(path) for path in paths]))
-    skipped = len(os.path.join(folder, ""))
+    items = items if labels is None else list(zip(items, labels, strict=True))
+    entries, store = [_entry(kind, item) for item in items], _store_of(items, root)
+    start = f"/{root.key}" if isinstance(root, RemotePath) else root or ""
+    paths = [os.path.abspath(os.path.join(start, entry.path)) for entry in entries]
+    common = os.path.commonpath([os.path.dirname(path) for path in paths])
+    folder, skipped = Path(common) if store is None else store / common, len(os.path.join(common, ""))
     shortened = (entry._replace(path=path[skipped:]) for path, entry in zip(paths, entries, strict=True))
     return _gather(kind, folder, shortened, classes)
 
 
+def _store_of(items: Sequence[Any], root: PathLike | None) -> Path | None:
+    """The top of the bucket or server that the files lie in, if they are remote."""
+    places = (item[0] if isinstance(item, list | tuple) else item for item in [root, *items])
+    buckets = {place.bucket for place in places if isinstance(place, RemotePath)}
+    if len(buckets) > 1:
+        raise UsageError("these URLs have different buckets, servers or signatures: open each kind apart, and concat")
+    return RemotePath(buckets.pop(), "") if buckets else None
+
+
+def _text(path: PathLike) -> str:
+    return f"/{path.key}" if isinstance(path, RemotePath) else os.fspath(path)
+
+
 def _entry(kind: Kind, item: Any) -> Entry:
     if not isinstance(item, list | tuple):
-        return Entry(os.fspath(item), None)
+        return Entry(_text(item), None)
     if not kind.has_ranges or len(item) == 2:
-        return Entry(os.fspath(item[0]), str(item[1]))
+        return Entry(_text(item[0]), str(item[1]))
     if len(item) != 4:
         raise UsageError(f"{item!r} is not a path, (path, label) or (path, label, start, end)")
     label, start, end = ("" if cell is None else str(cell) for cell in item[1:])
-    return Entry(os.fspath(item[0]), label or None, parse_range(start, end, repr(item)))
+    return Entry(_text(item[0]), label or None, parse_range(start, end, repr(item)))
 
 
 def _gather(kind: Kind, folder: Path, entries: Iterable[Entry], classes: Sequence[str] | None) -> Listed:
