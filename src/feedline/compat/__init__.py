@@ -1,0 +1,1 @@
+"""MindSpore's and Paddle's spellings, translated onto Feedline. Neither framework is needed."""
