@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 import writers
+from films import write_video
 from helpers import encode, picture
 from pyarrow import feather, parquet
 
@@ -34,6 +35,10 @@ def image_list(folder, name="photo.jpg", contents=IMAGES):
     (folder / "list.txt").write_text("".join(f"{label:02}/{name} {label}\n" for label in range(COUNT)))
 
 
+def films(folder):
+    return [write_video(folder.parent / "film.mp4", 16, size=(16, 16)).read_bytes()] * COUNT
+
+
 def coco(folder):
     image_folder(folder)
     images = [{"id": n, "file_name": f"{n:02}/photo.jpg", "height": 8, "width": 12} for n in range(COUNT)]
@@ -44,6 +49,8 @@ FORMATS = {
     **{name: converted(name) for name in ("feedline", "tfrecord", "mxnet", "paddle", "mindrecord", "webdataset")},
     "image_folder": image_folder,
     "image_list": image_list,
+    "video_folder": lambda folder: image_folder(folder, "film.mp4", films(folder)),
+    "video_list": lambda folder: image_list(folder, "film.mp4", films(folder)),
     "audio_folder": lambda folder: image_folder(folder, "sound.wav"),
     "audio_list": lambda folder: image_list(folder, "sound.wav"),
     "caffe": lambda folder: writers.write_lmdb(folder, map(writers.datum, IMAGES, range(COUNT))),
@@ -92,7 +99,8 @@ def test_random_access_exact_epochs_and_resume(made):
         batches += resumed
     pairs = [pair for b in batches for pair in itertools.compress(zip(b["label"], b["image"], strict=True), b["valid"])]
     assert sorted(label for label, _ in pairs) == list(range(COUNT))
-    assert format in ("cifar", "numpy") or all(image == IMAGES[label] for label, image in pairs)
+    is_decoded = format in ("cifar", "numpy", "video_folder", "video_list")
+    assert is_decoded or all(image == IMAGES[label] for label, image in pairs)
     assert [list(batch) for batch in dataset.select("label").batch(COUNT)] == [["label"]]
     assert sorted(folder.rglob("*")) == before
 

@@ -1,7 +1,7 @@
 """A folder of files of one kind: flat, or with a subfolder for each class."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -19,8 +19,13 @@ def is_folder_of(kind: Kind, target: Target) -> bool:
     return kind is IMAGE or not is_folder_of(IMAGE, target)
 
 
-def open_folder(kind: Kind, target: Target, labels: bool, classes: Sequence[str] | None) -> Files:
-    """`labels=False` takes every file at any depth, unlabelled. `classes` fixes the numbering."""
+def open_folder(
+    kind: Kind, target: Target, labels: bool, classes: Sequence[str] | None, found: Iterable[str] | None = None
+) -> Files:
+    """`labels=False` takes every file at any depth, unlabelled. `classes` fixes the numbering.
+
+    `found` stands in for the names of its files.
+    """
     target.check_no_split()
     if not target.is_folder:
         raise UsageError(f"a folder of {kind.column} files is opened by its own path, not by a list or a glob")
@@ -29,12 +34,12 @@ def open_folder(kind: Kind, target: Target, labels: bool, classes: Sequence[str]
     folder = target.path
     counts: Counter[str] = Counter()  # by subfolder, in order; "" is the folder itself
 
-    def counted(names: Iterator[str]) -> Iterator[str]:
+    def counted(names: Iterable[str]) -> Iterator[str]:
         for name in names:
             counts[name[: max(name.find("/"), 0)]] += 1
             yield name
 
-    source = Files(folder, counted(names_in(kind, folder)), kind)
+    source = Files(folder, counted(names_in(kind, folder) if found is None else found), kind)
     filled = [name for name in counts if name]
     if not counts:
         raise DataError(f"{folder} holds no {kind.column} files")

@@ -4,7 +4,7 @@
 FORMATS = (
     *("feedline", "image_folder", "image_list", "tfrecord", "mindrecord", "mxnet", "caffe", "caffe2", "paddle"),
     *("webdataset", "coco", "cifar", "flowers102", "numpy", "parquet", "arrow"),
-    *("audio_folder", "audio_list"),
+    *("video_folder", "video_list", "audio_folder", "audio_list"),
 )
 #: These span a whole folder, splits and all, and the images and archives in it are theirs.
 WHOLE_FOLDERS = ("coco", "cifar", "flowers102")

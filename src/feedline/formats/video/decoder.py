@@ -1,0 +1,96 @@
+"""Decodes chosen frames of a video, and as little else as they allow."""
+
+import io
+from collections.abc import Collection, Iterator
+from typing import Any
+
+import numpy as np
+
+from feedline.core.containers import av, decoder_options
+from feedline.core.errors import DataError
+from feedline.core.ragged import Array
+from feedline.formats.clips import Wanted
+from feedline.storage.indexes import Index
+
+#: Packets are read through a buffer, since a system call for each would hand over the GIL.
+BUFFER_BYTES = 256 << 10
+
+
+def size_of(table: Index, orient: bool) -> tuple[int, int]:
+    height, width = table.facts["size"]
+    return (width, height) if orient and table.facts["turn"][0] else (height, width)
+
+
+def decode_frames(table: Index, wanted: Wanted, orient: bool) -> None:
+    for keys_before, numbers in _runs(table, sorted(wanted)):
+        targets = {int(table.arrays["frames"][number]): wanted[number] for number in numbers}
+        # A keyframe may lack settings that came before it. So go back one, and then all the way.
+        starts = dict.fromkeys([*table.arrays["keys"][:keys_before][::-1][:2].tolist(), table.facts["first_packet"]])
+        if not any(_fill(table, start, targets, orient) for start in starts):
+            raise DataError(f"the file is damaged at or before frame {numbers[-1]}")
+
+
+def _fill(table: Index, start: int, targets: Wanted, orient: bool) -> bool:
+    """Whether decoding from packet `start` gave the frame of each packet in `targets`, and met no damage."""
+    missing = set(targets)
+    try:
+        for frame in _frames(table, start, targets):
+            if frame.is_corrupt:
+                return False
+            if frame.pts in targets:
+                _write(table, frame, targets[frame.pts], orient)
+                missing.discard(frame.pts)
+    except av.FFmpegError:
+        return False
+    return not missing
+
+
+def _runs(table: Index, numbers: list[int]) -> list[tuple[int, list[int]]]:
+    """The frames in groups that are each decoded in one go, after how many keyframes come up to each group."""
+    keys, frames = table.arrays["keys"], table.arrays["frames"]
+    runs: list[tuple[int, list[int]]] = []
+    reached = 0
+    for number, count in zip(numbers, table.arrays["key_frames"].searchsorted(numbers, "right").tolist(), strict=True):
+        if not runs or (count and keys[count - 1] > reached + 1):
+            runs.append((count, []))
+        runs[-1][1].append(number)
+        reached = max(reached, frames[number])
+    return runs
+
+
+def _frames(table: Index, start: int, wanted: Collection[int]) -> Iterator[Any]:
+    """From packet `start` to the last that is wanted. Each frame has its packet's number as `pts`."""
+    frames, starts, sizes = (table.arrays[name] for name in ("frames", "starts", "sizes"))
+    # A frame may go on in the packets that give none of their own.
+    stop = int(frames[frames > max(wanted)].min(initial=len(sizes)))
+    decoder = _decoder(table)
+    with io.BufferedReader(io.FileIO(table.data), BUFFER_BYTES) as file:
+        for number, is_spare in enumerate(table.arrays["is_spare"][start:stop].tolist(), start):
+            if number in wanted or not is_spare:
+                packet = av.Packet(int(sizes[number]))  # with the padding that decoders read into
+                file.seek(starts[number])
+                if file.readinto(packet) != packet.size:
+                    raise DataError("the file is truncated")
+                packet.pts = number
+                yield from decoder.decode(packet)
+    yield from decoder.decode(None)
+
+
+def _decoder(table: Index) -> Any:
+    """A new one is cheap beside a clip, and no clip's pixels can then depend on what was decoded before it."""
+    decoder: Any = av.CodecContext.create(table.facts["decoder"], "r")
+    decoder.options = decoder_options(decoder.name)
+    decoder.extradata = table.arrays["header"].tobytes() or None
+    for name, value in table.facts["settings"].items():
+        setattr(decoder, name, value)
+    return decoder
+
+
+def _write(table: Index, frame: Any, targets: list[Array], orient: bool) -> None:
+    height, width = table.facts["size"]
+    pixels = frame.to_ndarray(format="rgb24", height=height, width=width, threads=1)
+    if orient:
+        transposes, down, across = table.facts["turn"]
+        pixels = (pixels.swapaxes(0, 1) if transposes else pixels)[::down, ::across]
+    for target in targets:
+        np.copyto(target, pixels)

@@ -1,0 +1,92 @@
+"""A set of video files, or of ranges within them."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+
+from feedline.core.errors import DataError, check_choice
+from feedline.core.ragged import Array
+from feedline.core.random import digest
+from feedline.formats.clips import Videos, Wanted
+from feedline.formats.image_files import Files
+from feedline.formats.video.decoder import decode_frames, size_of
+from feedline.formats.video.table import build_table
+from feedline.storage.indexes import Index, IndexCache
+
+#: Tables beyond this much are loaded from the index cache for each read, so memory does not grow with the frames.
+KEPT_BYTES = 64 << 20
+BYTES_IN_AN_EMPTY_TABLE = 4096
+FILES_AT_ONCE = 4096
+#: Containers round timestamps, at worst to the millisecond.
+SLACK_SECONDS = 0.00051
+
+
+class VideoFiles(Videos):
+    def __init__(
+        self, files: Files, cache: IndexCache, orient: bool, on_damaged: str, ranges: Array | None, unit: str
+    ) -> None:
+        check_choice("on_damaged", on_damaged, ("raise", "skip"))
+        check_choice("unit", unit, ("seconds", "frames"))
+        self._files, self._cache, self._orient = files, cache, orient
+        self.labels, self.classes = files.labels, files.classes
+        self.ranges, self.sizes = np.zeros((2, files.length, 2), np.int64)
+        self._digests = np.zeros(files.length, np.uint64)
+        self._kept: dict[str, Index] = {}
+        room, damaged = KEPT_BYTES, {}
+        for first in range(0, files.length, FILES_AT_ONCE):
+            names = {video: self.name(video) for video in range(files.length)[first : first + FILES_AT_ONCE]}
+            tables = self._tables(list(dict.fromkeys(names.values())))
+            for video, name in names.items():
+                table = tables[name]
+                if "damage" in table.facts:
+                    damaged[name] = table.facts["damage"]
+                    continue
+                self.ranges[video] = _frames_within(name, table, None if ranges is None else ranges[video], unit)
+                self.sizes[video], self._digests[video] = size_of(table, orient), int(table.digest, 16)
+                if room > 0 and name not in self._kept:
+                    self._kept[name] = table
+                    room -= BYTES_IN_AN_EMPTY_TABLE + sum(array.nbytes for array in table.arrays.values())
+        if damaged and (on_damaged == "raise" or not self.ranges.any()):
+            name, cause = next(iter(damaged.items()))
+            advice = f". on_damaged='skip' leaves out the {len(damaged)} bad file(s)" if self.ranges.any() else ""
+            raise DataError(f"{name}: {cause}{advice}")
+
+    def decode(self, video: int, wanted: Wanted) -> None:
+        name = self.name(video)
+        try:
+            table = self._kept.get(name) or self._tables([name])[name]
+            is_other = "damage" in table.facts or int(table.digest, 16) != self._digests[video]
+            if is_other or table.data.stat().st_size != table.size:
+                raise DataError("the file has been removed, truncated or replaced since it was opened")
+            decode_frames(table, wanted, self._orient)
+        except OSError as error:
+            raise DataError(f"the file cannot be read: {error.strerror}") from None
+
+    def name(self, video: int) -> str:
+        return os.fsdecode(self._files.path(video))
+
+    def fingerprint(self) -> str:
+        return digest(self._digests.tobytes())
+
+    def _tables(self, names: list[str]) -> dict[str, Index]:
+        present = [name for name in names if os.path.isfile(name)]  # opening a pipe would block for ever
+        absent = dict.fromkeys(names, Index(facts={"damage": "it is missing, or is not a regular file"}))
+        return absent | dict(zip(present, self._cache.get("video", list(map(Path, present)), build_table), strict=True))
+
+
+def _frames_within(name: str, table: Index, bounds: Array | None, unit: str) -> tuple[int, int]:
+    """The first frame at or after the start, and the first at or after the end."""
+    seconds = table.arrays["seconds"]
+    if bounds is None:
+        return 0, len(seconds)
+    if unit == "frames" and (bounds != np.floor(bounds)).any():
+        raise DataError(f"{name}: {bounds[0]:g} to {bounds[1]:g} are not whole frames: pass unit='seconds'")
+    places = np.arange(len(seconds)) if unit == "frames" else seconds + SLACK_SECONDS
+    first, stop = places.searchsorted(bounds).tolist()
+    if first == len(seconds):
+        raise DataError(
+            f"{name} has {len(seconds)} frames, the last at {seconds[-1]:g} seconds, but the list starts it at "
+            f"{bounds[0]:g} {unit}: correct the list, or unit="
+        )
+    return first, stop
