@@ -1,0 +1,68 @@
+"""Runs any number of audio ops as one, a sound at a time. A single op takes the same path."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from feedline.core.columns import Blobs, Column
+from feedline.core.errors import each
+from feedline.core.op import Allocate, Op
+from feedline.core.ragged import Array, Ragged
+from feedline.core.random import uniform
+from feedline.media.signal import Signal
+
+
+class AudioOp(Op):
+    default_column = "audio"
+    #: Whatever goes in, what comes out has one length, or no axis of channels.
+    fixes_length = fixes_channels = False
+    starts_from_bytes = False
+
+    @abstractmethod
+    def transform(self, signal: Any, draw: float) -> Signal:
+        """`draw` is this sound's random number, in [0, 1)."""
+
+    def apply(self, column: Column, keys: Sequence[Array], allocate: Allocate) -> Column:
+        return FusedAudioOps((self,)).apply(column, keys, allocate)
+
+    def fuse(self, following: Op) -> Op | None:
+        return FusedAudioOps((self,)).fuse(following)
+
+
+@dataclass(frozen=True)
+class FusedAudioOps(Op):
+    ops: tuple[AudioOp, ...]
+
+    @property
+    def name(self) -> str:
+        return "+".join(op.name for op in self.ops)
+
+    def fuse(self, following: Op) -> Op | None:
+        if isinstance(following, AudioOp) and not following.starts_from_bytes:
+            return FusedAudioOps((*self.ops, following))
+        return None
+
+    def apply(self, column: Column, keys: Sequence[Array], allocate: Allocate) -> Column:
+        draws = uniform(np.concatenate(keys), 1).reshape(len(keys), -1).T.tolist()
+        rows = each(self.run, column.data if isinstance(column, Blobs) else column, draws)
+        # The ops and the column's form decide the result's form, never what this chunk happens to hold.
+        is_dense = isinstance(column, np.ndarray) and not self.ops[0].starts_from_bytes
+        has_one_length = is_dense or any(op.fixes_length for op in self.ops)
+        if not rows or (isinstance(column, list) and not self.ops[0].starts_from_bytes):
+            return [np.array(row) for row in rows]
+        if not has_one_length:
+            return Ragged.from_rows(rows, rows[0].ndim)
+        if not (is_dense or any(op.fixes_channels for op in self.ops)):
+            return [np.array(row) for row in rows]  # whether they share their channels is not ours to settle
+        return np.stack(rows, out=allocate(rows[0].shape, rows[0].dtype))
+
+    def run(self, value: Any, draws: Sequence[float]) -> Array:
+        signal = value if self.ops[0].starts_from_bytes else Signal.of(value)
+        for op, draw in zip(self.ops, draws, strict=True):
+            signal = op.transform(signal, draw)
+        return signal.whole()

@@ -1,0 +1,69 @@
+"""A sound whose samples are computed on demand, so that a crop spares every op before it the rest."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from feedline.core.errors import DataError, UsageError
+from feedline.core.ragged import Array
+from feedline.core.schema import field_of
+
+#: In one sound, over all its channels: 2 GiB of float32.
+MAX_SAMPLES = 1 << 29
+MAX_RATE = 1_000_000
+
+
+@dataclass(frozen=True)
+class Signal:
+    #: Time is the last axis.
+    shape: tuple[int, ...]
+    #: Given a start and a stop within it, the float32 values between them.
+    compute: Callable[[int, int], Array]
+    #: Known only for what came from a file, or was resampled.
+    rate: int | None = None
+    is_waveform: bool = True
+
+    @staticmethod
+    def of(values: Any, rate: int | None = None, is_waveform: bool = True) -> Signal:
+        array = np.asarray(values)
+        if array.dtype.kind != "f" or not array.ndim:
+            raise UsageError(
+                f"audio ops take arrays of floats, with time last, not {field_of([values])}: "
+                "put Decode() first for a file's bytes, or scale integers to -1..1"
+            )
+        floats = array.astype(np.float32, copy=False)
+        return Signal(floats.shape, lambda start, stop: floats[..., start:stop], rate, is_waveform)
+
+    @property
+    def length(self) -> int:
+        return self.shape[-1]
+
+    def whole(self) -> Array:
+        return self.window(0, self.length)
+
+    def window(self, start: int, stop: int) -> Array:
+        """With zeros wherever it reaches past an end."""
+        check_size((stop - start) * math.prod(self.shape[:-1]))
+        first, last = max(start, 0), min(stop, self.length)
+        if first < last and (first, last) == (start, stop):
+            return self.compute(start, stop)
+        padded = np.zeros((*self.shape[:-1], stop - start), np.float32)
+        if first < last:
+            padded[..., first - start : last - start] = self.compute(first, last)
+        return padded
+
+    def check_rate(self, name: str, expected: int) -> None:
+        if self.rate not in (None, expected):
+            raise DataError(
+                f"it has {self.rate} samples a second, but {name} is {expected}: use Decode(sample_rate={expected})"
+            )
+
+
+def check_size(samples: int) -> None:
+    if samples > MAX_SAMPLES:
+        raise DataError(f"it would have {samples:,} samples or more, over the limit of {MAX_SAMPLES:,}")

@@ -1,0 +1,133 @@
+"""The ops that give waveforms: float32, with time as the last axis."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from feedline.core.errors import DataError, UsageError, check_choice, check_count
+from feedline.core.ragged import Array
+from feedline.core.schema import field_of
+from feedline.media.fused import AudioOp
+from feedline.media.signal import MAX_RATE, Signal
+
+#: torchaudio's default shape of the Kaiser window.
+KAISER_BETA = 14.769656459379492
+
+
+class Decode(AudioOp):
+    """A file's bytes to (channels, samples), from -1 to 1, at the file's own rate unless `sample_rate` is given."""
+
+    starts_from_bytes = True
+
+    def __init__(self, sample_rate: int | None = None) -> None:
+        self.resample = None if sample_rate is None else Resample(None, _rate("sample_rate", sample_rate))
+
+    def transform(self, signal: Any, draw: float) -> Signal:
+        from feedline.media.decoding import decode  # only now, since it loads PyAV
+
+        if signal is None:
+            raise DataError("the audio is missing (None)")
+        is_array_of_bytes = isinstance(signal, np.ndarray) and signal.dtype == np.uint8 and signal.ndim == 1
+        if not (is_array_of_bytes or isinstance(signal, bytes | bytearray | memoryview)):
+            raise UsageError(f"Decode needs a file's bytes, not {field_of([signal])}")
+        decoded = decode(memoryview(np.ascontiguousarray(signal).data if is_array_of_bytes else signal))
+        return self.resample.transform(decoded, draw) if self.resample else decoded
+
+
+class Downmix(AudioOp):
+    """(channels, samples) to (samples,), their mean."""
+
+    fixes_channels = True
+
+    def transform(self, signal: Signal, draw: float) -> Signal:
+        if not signal.is_waveform or len(signal.shape) > 2:
+            raise UsageError("Downmix takes one waveform, shaped (channels, samples): put it before any spectrogram")
+        if len(signal.shape) == 1:
+            return signal
+
+        def compute(start: int, stop: int) -> Array:
+            channels = signal.compute(start, stop)
+            return channels[0] if len(channels) == 1 else np.asarray(sum(channels[1:], channels[0]) / len(channels))
+
+        return replace(signal, shape=signal.shape[1:], compute=compute)
+
+
+class Resample(AudioOp):
+    """Band-limited interpolation. `orig_freq` is each file's own rate if this follows Decode."""
+
+    def __init__(
+        self,
+        orig_freq: int | None = None,
+        new_freq: int = 16000,
+        resampling_method: str = "sinc_interp_hann",
+        lowpass_filter_width: int = 6,
+        rolloff: float = 0.99,
+        beta: float | None = None,
+    ) -> None:
+        check_choice("resampling_method", resampling_method, ("sinc_interp_hann", "sinc_interp_kaiser"))
+        if not 0 < rolloff <= 1:
+            raise UsageError(f"rolloff must be above 0 and at most 1, not {rolloff!r}")
+        self.orig_freq = None if orig_freq is None else _rate("orig_freq", orig_freq)
+        self.new_freq = _rate("new_freq", new_freq)
+        self.width, self.rolloff = check_count("lowpass_filter_width", lowpass_filter_width), rolloff
+        self.beta = None if resampling_method == "sinc_interp_hann" else KAISER_BETA if beta is None else beta
+
+    def transform(self, signal: Signal, draw: float) -> Signal:
+        from feedline.media.kernels import interpolate, sinc_taps  # only now, since it loads Numba
+
+        if (rate := self.orig_freq or signal.rate) is None:
+            raise UsageError("Resample needs orig_freq, unless only audio ops stand between it and Decode")
+        signal.check_rate("orig_freq", rate)
+        if rate == self.new_freq:
+            return replace(signal, rate=rate)
+        common = math.gcd(rate, self.new_freq)
+        down, up = rate // common, self.new_freq // common
+        taps, before = sinc_taps(down, up, self.width, self.rolloff, self.beta)
+
+        def compute(start: int, stop: int) -> Array:
+            inputs = signal.window(start * down // up - before, (stop - 1) * down // up - before + taps.shape[1])
+            out = np.empty((*signal.shape[:-1], stop - start), np.float32)
+            rows = np.require(inputs, requirements=["C", "W"]).reshape(-1, inputs.shape[-1])
+            interpolate(rows, taps, down, start * down % up, out.reshape(len(rows), -1))
+            return out
+
+        shape = (*signal.shape[:-1], -(-signal.length * up // down))
+        return replace(signal, shape=shape, compute=compute, rate=self.new_freq)
+
+
+class CropOrPad(AudioOp):
+    """`length` samples from `offset`, with zeros after the sound's end."""
+
+    fixes_length = True
+
+    def __init__(self, length: int, offset: int = 0) -> None:
+        self.length, self.offset = check_count("length", length), check_count("offset", offset, least=0)
+
+    def transform(self, signal: Signal, draw: float) -> Signal:
+        return _cropped(signal, self.offset, self.length)
+
+
+class RandomCrop(AudioOp):
+    """`length` samples from anywhere. A shorter sound is kept whole, with zeros after it."""
+
+    is_random = fixes_length = True
+
+    def __init__(self, length: int) -> None:
+        self.length = check_count("length", length)
+
+    def transform(self, signal: Signal, draw: float) -> Signal:
+        return _cropped(signal, int(draw * (max(signal.length - self.length, 0) + 1)), self.length)
+
+
+def _cropped(signal: Signal, offset: int, length: int) -> Signal:
+    shape = (*signal.shape[:-1], length)
+    return replace(signal, shape=shape, compute=lambda start, stop: signal.window(offset + start, offset + stop))
+
+
+def _rate(name: str, rate: float) -> int:
+    whole = check_count(name, int(rate) if isinstance(rate, float) and rate.is_integer() else rate)
+    if whole > MAX_RATE:
+        raise UsageError(f"{name} is over the limit of {MAX_RATE:,}")
+    return whole

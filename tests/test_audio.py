@@ -1,0 +1,224 @@
+import io
+import math
+
+import av
+import numpy as np
+import pytest
+import soundfile
+import torch
+from helpers import gap
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.signal import upfirdn
+
+import feedline as fl
+from feedline import media as M
+
+
+def sound(length=9000, channels=2, seed=0):
+    rng = np.random.default_rng(seed)
+    tones = np.sin(np.arange(length) * rng.uniform(0.02, 0.3, (channels, 1)))
+    return (0.5 * tones + rng.normal(0, 0.05, tones.shape)).astype(np.float32)
+
+
+def encoded(samples, rate=22050, format="WAV", subtype=None):
+    soundfile.write(buffer := io.BytesIO(), samples.T, rate, subtype, format=format)
+    return buffer.getvalue()
+
+
+def libsndfile(data):
+    return soundfile.read(io.BytesIO(data), dtype="float32", always_2d=True)[0].T
+
+
+FILES = [
+    *(("WAV", subtype) for subtype in ("PCM_U8", "PCM_16", "PCM_24", "PCM_32", "FLOAT", "DOUBLE", "ULAW")),
+    *(("WAVEX", "PCM_16"), ("RF64", "PCM_16"), ("FLAC", "PCM_16"), ("FLAC", "PCM_24"), ("AIFF", "PCM_16")),
+    *(("AU", "PCM_16"), ("MP3", None), ("OGG", "VORBIS")),
+]
+
+
+@pytest.mark.parametrize("channels", [1, 2])
+@pytest.mark.parametrize(("format", "subtype"), FILES)
+def test_decoding_matches_libsndfile(format, subtype, channels):
+    data = encoded(sound(channels=channels), format=format, subtype=subtype)
+    samples = M.Decode()(data)
+    assert samples.dtype == np.float32
+    assert gap(samples, libsndfile(data)) <= (1e-5 if format in ("MP3", "OGG") else 0)
+
+
+@pytest.mark.parametrize("format", ["WAV", "FLAC"])
+def test_many_channels_keep_their_order(format):
+    data = encoded(sound(channels=8), format=format)
+    assert gap(M.Decode()(data), libsndfile(data)) == 0
+    assert gap(M.Downmix()(M.Decode()(data)), libsndfile(data).mean(axis=0)) < 1e-6
+
+
+def test_files_as_programs_leave_them():
+    wav, mp3, flac = (encoded(sound(), format=format) for format in ("WAV", "MP3", "FLAC"))
+    at = wav.index(b"data")
+    for clean, untidy in [
+        (wav, wav[:4] + b"\xff" * 4 + wav[8 : at + 4] + b"\xff" * 4 + wav[at + 8 :]),  # written to a pipe
+        (wav, wav[:at] + b"note\3\0\0\0odd\0" + wav[at:] + b"LIST\4\0\0\0INFO"),
+        (mp3, mp3 + b"TAG" + b"caf\xe9".ljust(125, b"\0")),
+        (mp3, mp3 + b"LYRICSBEGIN" + b"la " * 30),
+        (flac, flac + b"TAG" + bytes(125)),
+    ]:
+        assert gap(M.Decode()(untidy), M.Decode()(clean)) == 0
+
+
+@pytest.mark.parametrize("format", ["WAV", "WAVEX", "FLAC", "MP3", "AIFF"])
+def test_a_damaged_file_is_named(tmp_path, format):
+    data = encoded(sound(60_000), format=format)
+    middle = len(data) // 2
+    holed = [data[:middle] + bytes(2000) + data[middle + 2000 :]] if format in ("FLAC", "MP3") else []
+    for damaged in (b"", b"not a sound" * 99, data[:30], data[:middle], *holed):
+        (tmp_path / "bad.wav").write_bytes(damaged)
+        with pytest.raises(fl.DataError, match=r"bad\.wav"):
+            list(fl.open(tmp_path).map(M.Decode()))
+
+
+def test_a_file_never_leads_to_another(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "other.wav").write_bytes(encoded(sound()))
+    script = b"ffconcat version 1.0\nfile other.wav\n"
+    with av.open(io.BytesIO(script)) as unguarded:
+        assert unguarded.streams.audio
+    with pytest.raises(fl.DataError, match="no audio"):
+        M.Decode()(script)
+
+
+@pytest.mark.parametrize("rates", [(44100, 16000), (48000, 16000), (8000, 16000), (16000, 22050), (999, 1000)])
+@pytest.mark.parametrize("method", ["sinc_interp_hann", "sinc_interp_kaiser"])
+def test_resampling_matches_scipy_with_the_same_filter(rates, method):
+    samples, (down, up) = sound(701), (rate // math.gcd(*rates) for rate in rates)
+    cutoff = 0.99 / max(up, down)
+    half = math.ceil(6 / cutoff / down) * down
+    x = np.arange(-half, half + 1) * cutoff
+    shape = np.sqrt(np.maximum(1 - (x / 6) ** 2, 0))
+    window = 0.5 + 0.5 * np.cos(np.pi * x / 6) if "hann" in method else np.i0(14.769656 * shape) / np.i0(14.769656)
+    filtered = upfirdn(np.sinc(x) * window * (abs(x) < 6) * cutoff * up, samples, up, down)
+    expected = filtered[:, half // down :][:, : math.ceil(701 * up / down)]
+    assert gap(M.Resample(*rates, method)(samples), expected) < 2e-6
+
+
+def test_resampling_keeps_what_fits_and_removes_what_would_alias():
+    def tone(hertz, rate):
+        return np.sin(2 * np.pi * hertz * np.arange(rate) / rate)
+
+    resampled = M.Resample(44100, 16000)(tone(1000, 44100) + tone(14000, 44100))
+    assert gap(resampled[50:-50], tone(1000, 16000)[50:-50]) < 0.005
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"n_fft": 512, "win_length": 301, "hop_length": 160, "center": False},
+        {"n_fft": 255, "pad_mode": "constant", "power": 1.0, "normalized": "frame_length"},
+        {"pad_mode": "replicate", "window_fn": torch.hamming_window, "pad": 7, "normalized": True},
+    ],
+)
+def test_spectrograms_match_torch(options):
+    samples, get = sound(), options.get
+    length = get("win_length", n_fft := get("n_fft", 400))
+    window = get("window_fn", torch.hann_window)(length)
+    spectra = torch.stft(
+        torch.nn.functional.pad(torch.from_numpy(samples), [get("pad", 0)] * 2),
+        *(n_fft, get("hop_length", length // 2), length, window, get("center", True), get("pad_mode", "reflect")),
+        normalized=get("normalized") == "frame_length",
+        return_complex=True,
+    )
+    expected = (spectra / (window.norm() if get("normalized") is True else 1)).abs().numpy() ** get("power", 2)
+    assert gap(M.Spectrogram(**options)(samples), expected) < 1e-5 * expected.max()
+
+
+@pytest.mark.parametrize(("scale", "norm"), [("htk", None), ("slaney", "slaney")])
+def test_mel_bands_are_triangles_even_in_mels(scale, norm):
+    hertz = np.arange(0, 8000.01, 0.02)
+    slaney = np.where(hertz < 1000, hertz * 3 / 200, 15 + 27 * np.log(np.maximum(hertz, 1) / 1000) / np.log(6.4))
+    mels = 2595 * np.log10(1 + hertz / 700) if scale == "htk" else slaney
+    corners = np.interp(np.linspace(*np.interp([20, 7600], hertz, mels), 42), mels, hertz)
+    bands = [corners[n : n + 3] for n in range(40)]
+    filters = [np.interp(np.arange(201) * 40, at, [0, 2 / (at[2] - at[0]) if norm else 1, 0]) for at in bands]
+    expected = filters @ M.Spectrogram()(sound())
+    found = M.MelSpectrogram(f_min=20, f_max=7600, n_mels=40, norm=norm, mel_scale=scale)(sound())
+    assert np.allclose(found, expected, rtol=1e-4)
+
+
+def test_decibels():
+    assert gap(M.AmplitudeToDB()([100.0, 1, 0]), [20, 0, -100]) < 1e-4
+    assert gap(M.AmplitudeToDB("magnitude", top_db=50)([[100.0, 1], [0.1, 0]]), [[40, 0], [-10, -10]]) < 1e-4
+
+
+def test_crops():
+    ramp = np.arange(1.0, 6)
+    assert M.CropOrPad(4, offset=2)(ramp).tolist() == [3, 4, 5, 0]
+    assert M.CropOrPad(2, offset=9)(ramp).tolist() == [0, 0]
+    assert M.RandomCrop(6)(ramp).tolist() == [1, 2, 3, 4, 5, 0]
+    dataset = fl.from_arrays({"audio": np.tile(ramp, (900, 1))}).map(M.RandomCrop(3)).batch(900)
+    (batch,), (same,) = (dataset.loader(workers=workers) for workers in (0, 2))
+    assert np.array_equal(batch["audio"], same["audio"])
+    assert (np.diff(batch["audio"]) == 1).all()
+    assert gap(np.bincount(batch["audio"][:, 0].astype(int)), [0, 300, 300, 300]) < 50
+
+
+@settings(max_examples=40)
+@given(
+    st.sampled_from([8000, 11025, 16000, 44100]),
+    st.sampled_from(["WAV", "FLAC"]),
+    st.integers(1, 20_000),
+    st.integers(1, 9000),
+    st.integers(0, 9000),
+)
+def test_fused_ops_give_what_they_give_one_by_one(rate, format, length, crop, offset):
+    data = encoded(sound(length), rate, format)
+    rest = [M.Downmix(), M.CropOrPad(crop, offset)]
+    expected = M.Resample(rate, 16000)(libsndfile(data))
+    for op in rest:
+        expected = op(expected)
+    assert gap(fl.from_items([{"audio": data}]).map([M.Decode(16000), *rest])[0]["audio"], expected) == 0
+
+
+@pytest.fixture
+def folder(tmp_path):
+    for name, rate, channels in [("cat/a.wav", 8000, 1), ("cat/b.FLAC", 16000, 2), ("dog/c.mp3", 44100, 2)]:
+        (path := tmp_path / "data" / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(encoded(sound(8820, channels), rate, path.suffix[1:].upper()))
+    return tmp_path / "data"
+
+
+def test_a_recipe_on_a_folder_and_on_its_shards(folder, tmp_path):
+    mono = [M.Decode(), M.Downmix(), M.Resample(new_freq=16000)]
+    recipe = [*mono, M.RandomCrop(8000), M.MelSpectrogram(n_mels=40), M.AmplitudeToDB()]
+    sounds = fl.open(folder)
+    shards = fl.convert(folder, tmp_path / "shards")
+    assert shards.classes == sounds.classes == ["cat", "dog"]
+    (batch,) = sounds.map(recipe).batch(3)
+    assert (batch["audio"].shape, batch["label"].tolist()) == ((3, 40, 41), [0, 0, 1])
+    assert np.array_equal(next(iter(shards.map(recipe).batch(3)))["audio"], batch["audio"])
+
+    for waves in (sounds.map(mono), fl.convert(sounds.map(mono), tmp_path / "waves")):
+        (padded,) = waves.batch(3, pad={"audio": 0})
+        assert padded["audio_length"].tolist() == [17640, 8820, 3200]
+    assert isinstance(next(iter(sounds.map(mono).batch(1)))["audio"], fl.Ragged)
+    assert sounds.map([M.Decode(), M.CropOrPad(9)]).schema["audio"] == fl.Field("float32", (None, 9))
+    assert next(iter(sounds.skip(1).map([M.Decode(), M.CropOrPad(9)]).batch(2)))["audio"].shape == (2, 2, 9)
+
+
+@pytest.mark.parametrize(
+    ("ops", "complaint"),
+    [
+        (lambda: [M.Decode(), M.MelSpectrogram()], r"a\.wav.*8000 samples a second.*Decode\(sample_rate=16000\)"),
+        (lambda: [M.Decode(), M.Resample(44100, 16000)], r"a\.wav.*orig_freq is 44100"),
+        (lambda: [M.Decode(), np.negative, M.Resample()], "needs orig_freq"),
+        (lambda: [M.Downmix()], r"put Decode\(\) first"),
+        (lambda: [M.Decode(), M.Decode()], "needs a file's bytes"),
+        (lambda: [M.Decode(), M.Spectrogram(), M.Downmix()], "before any spectrogram"),
+        (lambda: [M.Decode(), M.CropOrPad(200), M.Spectrogram()], "needs 201"),
+        (lambda: [M.Decode(), M.CropOrPad(1 << 40)], "over the limit"),
+        (lambda: [M.Spectrogram(win_length=500)], "at most n_fft"),
+    ],
+)
+def test_mistakes_name_their_fix(folder, ops, complaint):
+    with pytest.raises(fl.FeedlineError, match=complaint):
+        list(fl.open(folder).map(ops()))
