@@ -7,13 +7,13 @@ from itertools import groupby
 import numpy as np
 
 from feedline import vision
-from feedline.core.columns import Blobs
-from feedline.core.errors import DataError, RowError
+from feedline.core.errors import DataError
 from feedline.core.ragged import Array, offsets_of
 from feedline.formats.clips import Videos, Wanted
 from feedline.formats.folders import names_in, open_folder
-from feedline.formats.image_files import ImageFiles, read_file
+from feedline.formats.image_files import ImageFiles
 from feedline.formats.kinds import IMAGE, VIDEO
+from feedline.formats.loose_files import read_file
 from feedline.formats.target import Target, natural_order
 
 
@@ -41,7 +41,7 @@ class FrameFolders(Videos):
             pixels = self._pixels(index := int(self._firsts[video]) + number)
             if pixels.shape != targets[0].shape:
                 sizes = f"{pixels.shape[:2]}, but the first frame is {targets[0].shape[:2]}"
-                raise DataError(f"{os.fsdecode(self._frames.path(index))} has the size {sizes}")
+                raise DataError(f"{self._frames.file(index)} has the size {sizes}")
             for target in targets:
                 np.copyto(target, pixels)
 
@@ -52,10 +52,8 @@ class FrameFolders(Videos):
         return self._frames.fingerprint()
 
     def _pixels(self, index: int) -> Array:
-        path = self._frames.path(index)
+        path = self._frames.file(index)
         try:
-            blobs, keys = Blobs.from_rows([read_file(path)]), [np.zeros(1, np.uint64)]
-            (pixels,) = vision.Decode().apply(blobs, keys, lambda shape, dtype: np.empty((1, *shape), dtype))
-        except (DataError, RowError) as error:
-            raise DataError(f"{os.fsdecode(path)}: {error.error if isinstance(error, RowError) else error}") from None
-        return np.asarray(pixels)
+            return np.asarray(vision.Decode()(read_file(path)))
+        except DataError as error:
+            raise DataError(f"{path}: {error}") from None

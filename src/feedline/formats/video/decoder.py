@@ -1,7 +1,7 @@
 """Decodes chosen frames of a video, and as little else as they allow."""
 
-import io
 from collections.abc import Collection, Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,8 @@ from feedline.core.containers import av, decoder_options
 from feedline.core.errors import DataError
 from feedline.core.ragged import Array
 from feedline.formats.clips import Wanted
-from feedline.storage.indexes import Index
+from feedline.storage.entries import on_disk
+from feedline.storage.indexes import Copy, Index
 
 #: Packets are read through a buffer, since a system call for each would hand over the GIL.
 BUFFER_BYTES = 256 << 10
@@ -64,7 +65,7 @@ def _frames(table: Index, start: int, wanted: Collection[int]) -> Iterator[Any]:
     # A frame may go on in the packets that give none of their own.
     stop = int(frames[frames > max(wanted)].min(initial=len(sizes)))
     decoder = _decoder(table)
-    with io.BufferedReader(io.FileIO(table.data), BUFFER_BYTES) as file:
+    with _packets_file(table) as file:
         for number, is_spare in enumerate(table.arrays["is_spare"][start:stop].tolist(), start):
             if number in wanted or not is_spare:
                 packet = av.Packet(int(sizes[number]))  # with the padding that decoders read into
@@ -74,6 +75,16 @@ def _frames(table: Index, start: int, wanted: Collection[int]) -> Iterator[Any]:
                 packet.pts = number
                 yield from decoder.decode(packet)
     yield from decoder.decode(None)
+
+
+@contextmanager
+def _packets_file(table: Index) -> Iterator[Any]:
+    # A remote file is not fetched whole, but only where it is read.
+    with (
+        on_disk(table.data) if isinstance(table.data, Copy) else nullcontext(table.data) as path,
+        path.open("rb", buffering=BUFFER_BYTES) as file,
+    ):
+        yield file
 
 
 def _decoder(table: Index) -> Any:

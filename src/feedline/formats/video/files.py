@@ -32,32 +32,32 @@ class VideoFiles(Videos):
         self.labels, self.classes = files.labels, files.classes
         self.ranges, self.sizes = np.zeros((2, files.length, 2), np.int64)
         self._digests = np.zeros(files.length, np.uint64)
-        self._kept: dict[str, Index] = {}
+        self._kept: dict[Path, Index] = {}
         room, damaged = KEPT_BYTES, {}
         for first in range(0, files.length, FILES_AT_ONCE):
-            names = {video: self.name(video) for video in range(files.length)[first : first + FILES_AT_ONCE]}
-            tables = self._tables(list(dict.fromkeys(names.values())))
-            for video, name in names.items():
-                table = tables[name]
+            paths = {video: files.file(video) for video in range(files.length)[first : first + FILES_AT_ONCE]}
+            tables = self._tables(list(dict.fromkeys(paths.values())))
+            for video, path in paths.items():
+                table = tables[path]
                 if "damage" in table.facts:
-                    damaged[name] = table.facts["damage"]
+                    damaged[path] = table.facts["damage"]
                     continue
-                self.ranges[video] = _frames_within(name, table, None if ranges is None else ranges[video], unit)
+                self.ranges[video] = _frames_within(path, table, None if ranges is None else ranges[video], unit)
                 self.sizes[video], self._digests[video] = size_of(table, orient), int(table.digest, 16)
-                if room > 0 and name not in self._kept:
-                    self._kept[name] = table
+                if room > 0 and path not in self._kept:
+                    self._kept[path] = table
                     room -= BYTES_IN_AN_EMPTY_TABLE + sum(array.nbytes for array in table.arrays.values())
         if damaged and (on_damaged == "raise" or not self.ranges.any()):
-            name, cause = next(iter(damaged.items()))
+            path, cause = next(iter(damaged.items()))
             advice = f". on_damaged='skip' leaves out the {len(damaged)} bad file(s)" if self.ranges.any() else ""
-            raise DataError(f"{name}: {cause}{advice}")
+            raise DataError(f"{path}: {cause}{advice}")
 
     def decode(self, video: int, wanted: Wanted) -> None:
-        name = self.name(video)
+        path = self._files.file(video)
         try:
-            table = self._kept.get(name) or self._tables([name])[name]
+            table = self._kept.get(path) or self._tables([path])[path]
             is_other = "damage" in table.facts or int(table.digest, 16) != self._digests[video]
-            if is_other or table.data.stat().st_size != table.size:
+            if is_other or (table.data == path and path.stat().st_size != table.size):
                 raise DataError("the file has been removed, truncated or replaced since it was opened")
             decode_frames(table, wanted, self._orient)
         except OSError as error:
@@ -69,24 +69,25 @@ class VideoFiles(Videos):
     def fingerprint(self) -> str:
         return digest(self._digests.tobytes())
 
-    def _tables(self, names: list[str]) -> dict[str, Index]:
-        present = [name for name in names if os.path.isfile(name)]  # opening a pipe would block for ever
-        absent = dict.fromkeys(names, Index(facts={"damage": "it is missing, or is not a regular file"}))
-        return absent | dict(zip(present, self._cache.get("video", list(map(Path, present)), build_table), strict=True))
+    def _tables(self, paths: list[Path]) -> dict[Path, Index]:
+        present = [path for path in paths if path.is_file()]  # opening a pipe would block for ever
+        absent = dict.fromkeys(paths, Index(facts={"damage": "it is missing, or is not a regular file"}))
+        tables = self._cache.get("video", present, build_table) if present else []
+        return absent | dict(zip(present, tables, strict=True))
 
 
-def _frames_within(name: str, table: Index, bounds: Array | None, unit: str) -> tuple[int, int]:
+def _frames_within(path: Path, table: Index, bounds: Array | None, unit: str) -> tuple[int, int]:
     """The first frame at or after the start, and the first at or after the end."""
     seconds = table.arrays["seconds"]
     if bounds is None:
         return 0, len(seconds)
     if unit == "frames" and (bounds != np.floor(bounds)).any():
-        raise DataError(f"{name}: {bounds[0]:g} to {bounds[1]:g} are not whole frames: pass unit='seconds'")
+        raise DataError(f"{path}: {bounds[0]:g} to {bounds[1]:g} are not whole frames: pass unit='seconds'")
     places = np.arange(len(seconds)) if unit == "frames" else seconds + SLACK_SECONDS
     first, stop = places.searchsorted(bounds).tolist()
     if first == len(seconds):
         raise DataError(
-            f"{name} has {len(seconds)} frames, the last at {seconds[-1]:g} seconds, but the list starts it at "
+            f"{path} has {len(seconds)} frames, the last at {seconds[-1]:g} seconds, but the list starts it at "
             f"{bounds[0]:g} {unit}: correct the list, or unit="
         )
     return first, stop

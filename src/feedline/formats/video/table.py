@@ -1,6 +1,5 @@
 """Finds where a video's packets lie in its file, and which frame each of them gives."""
 
-import mmap
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -103,14 +102,16 @@ def _scan(path: Path, stream: Any, role: Callable[[memoryview], Role]) -> tuple[
     """Every packet, and the first frame."""
     decoded: list[Any] = []
     rows, has_begun, tick = [], False, float(stream.time_base)
-    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+    with path.open("rb") as file:
         for packet in _packets_of(stream):
             at, size = packet.pos or 0, packet.size
             if packet.is_corrupt:
                 raise DataError(f"the file is truncated or damaged near offset {at}")
             if packet.has_sidedata("palette") or _changes_header(packet, stream):
                 raise DataError("its codec's settings change along the way, or it has a palette: encode it again")
-            start = content.find(packet, at, at + size + MAX_HEADER_BYTES)
+            file.seek(at)
+            found = file.read(size + MAX_HEADER_BYTES).find(packet)
+            start = NOT_FOUND if found < 0 else at + found
             stamp = np.nan if packet.pts is None else packet.pts * tick
             rows.append((start, size, stamp, packet.is_keyframe, not packet.is_discard, *role(memoryview(packet))))
             has_begun |= packet.is_keyframe
