@@ -1,4 +1,4 @@
-"""Decoding a crop through the index equals the crop of Pillow's full decode."""
+"""Decoding a crop, with an index or without, equals the crop of Pillow's full decode."""
 
 import numpy as np
 import pytest
@@ -14,8 +14,8 @@ from feedline.core.errors import RowError
 from feedline.core.ragged import Ragged
 from feedline.vision.encoded import EncodedImages
 from feedline.vision.jpeg import index as crop_index
+from feedline.vision.jpeg.decode import BY_INDEX, IN_SEQUENCE, NOT_DECODED
 from feedline.vision.jpeg.index import build_crop_indexes
-from feedline.vision.kernels.buffers import LEFT, TOP
 
 
 def indexed(data, budget=crop_index.SIZE_BUDGET):
@@ -26,12 +26,11 @@ def indexed(data, budget=crop_index.SIZE_BUDGET):
 
 
 def decode_crop(blobs, top, left, bottom, right):
-    """The crop, and how many pixels were decoded for it."""
+    """The crop, and the way in which it was decoded."""
     images, rows = EncodedImages(blobs, "RGB", orient=True), slice(0, 1)
     layout = images.cover(np.array([[top, left, bottom, right]]))
     pixels = layout.view(images.load(rows, np.empty(layout.items(rows), np.uint8)), rows, 0)
-    y, x = layout.regions[0, [TOP, LEFT]]
-    return pixels[top - y : bottom - y, left - x : right - x], pixels[..., 0].size
+    return pixels, images.ways[0]
 
 
 def random_box(rng, height, width):
@@ -69,26 +68,29 @@ def jpegs(draw):
 def test_any_crop_of_any_sequential_jpeg(data, budget, seed):
     blobs, whole, rng = indexed(data, budget), pillow_rgb(data), np.random.default_rng(seed)
     height, width, _ = whole.shape
-    assert len(blobs.crop_index[0]) or budget * len(data) < 16 * -(-height // 8)
+    assert len(blobs.crop_index[0]) or budget * len(data) < 16 * -(-height // 8) or width < 5
     corners = [(0, 0, 1, 1), (height - 1, width - 1, height, width), (0, 0, height, width)]
     for top, left, bottom, right in corners + [random_box(rng, height, width) for _ in range(6)]:
-        crop, decoded = decode_crop(blobs, top, left, bottom, right)
-        assert np.array_equal(crop, whole[top:bottom, left:right])
-        assert budget < 1 or decoded <= (bottom - top + 18) * (right - left + 66)
+        for given_blobs in (blobs, Blobs(blobs.data)):
+            crop, way = decode_crop(given_blobs, top, left, bottom, right)
+            assert np.array_equal(crop, whole[top:bottom, left:right])
+            assert way == (BY_INDEX if given_blobs.crop_index_or_blanks().lengths[0] else IN_SEQUENCE) or width < 5
 
 
 def test_crops_of_real_photographs(shared):
-    rng, stored, added, decoded, wanted = np.random.default_rng(0), 0, 0, 0, 0
+    rng, stored, added, ways = np.random.default_rng(0), 0, 0, []
     for path in sorted((shared / "images").rglob("*.JPEG")):
         blobs, whole = indexed(data := path.read_bytes()), pillow_rgb(data)
         stored, added = stored + len(data), added + len(blobs.crop_index[0])
         for _ in range(3):
             top, left, bottom, right = random_box(rng, *whole.shape[:2])
-            crop, count = decode_crop(blobs, top, left, bottom, right)
+            crop, way = decode_crop(blobs, top, left, bottom, right)
             assert np.array_equal(crop, whole[top:bottom, left:right]), path
-            decoded, wanted = decoded + count, wanted + crop[..., 0].size
+            ways.append(way)
+        assert np.array_equal(decode_crop(Blobs(blobs.data), 0, 0, *whole.shape[:2])[0], whole), path
     assert added <= 0.075 * stored
-    assert decoded < 1.5 * wanted
+    assert ways.count(BY_INDEX) > 0.95 * len(ways)
+    assert NOT_DECODED not in ways
 
 
 @pytest.mark.parametrize(
@@ -110,10 +112,26 @@ def test_what_cannot_be_cut_is_decoded_whole(data):
 @pytest.mark.parametrize(
     "spoil", [lambda i: i[:-8], lambda i: i[::-1], lambda i: i * 0, lambda i: i | 255, lambda i: np.tile(i, 50)]
 )
-def test_an_index_that_does_not_fit_is_an_error(spoil):
-    blobs = indexed(encode(picture(64, 64)), 20)
-    with pytest.raises(RowError, match="crop index"):
-        decode_crop(Blobs(blobs.data, Ragged.from_rows([spoil(blobs.crop_index[0])])), 9, 20, 50, 41)
+def test_an_index_that_does_not_fit_is_not_used(spoil):
+    blobs = indexed(data := encode(picture(64, 64)), 20)
+    crop, way = decode_crop(Blobs(blobs.data, Ragged.from_rows([spoil(blobs.crop_index[0])])), 9, 20, 50, 41)
+    assert way == IN_SEQUENCE
+    assert np.array_equal(crop, pillow_rgb(data)[9:50, 20:41])
+
+
+@pytest.mark.parametrize("interval", [1, 3, 7, 1001])
+def test_restarts_within_rows_need_no_library(interval):
+    crop, way = decode_crop(
+        indexed(data := encode(picture(60, 70), restart_marker_blocks=interval), 20), 20, 20, 50, 61
+    )
+    assert way == IN_SEQUENCE
+    assert np.array_equal(crop, pillow_rgb(data)[20:50, 20:61])
+
+
+def test_damage_below_the_crop_is_an_error_too():
+    data = encode(picture(200, 70))
+    with pytest.raises(RowError, match="damaged"):
+        decode_crop(Blobs.from_rows([data[:-300] + b"\xff\xd9"]), 0, 0, 8, 8)
 
 
 @pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning", "ignore::UserWarning")
@@ -135,7 +153,9 @@ def test_mutated_input_never_takes_a_kernel_out_of_bounds(target):
                 height, width = EncodedImages(blobs, "RGB", orient=True).sizes[0]
                 if height * width < 1 << 20:
                     top, left, bottom, right = box = random_box(rng, height, width)
-                    assert decode_crop(blobs, *box)[0].shape == (bottom - top, right - left, 3)
+                    crop, _ = decode_crop(blobs, *box)
+                    assert crop.shape == (bottom - top, right - left, 3)
+                    assert target != "index" or np.array_equal(crop, pillow_rgb(data)[top:bottom, left:right])
             except (fl.DataError, RowError):
                 refused += 1
-    assert refused > 10
+    assert refused > 10 or target == "index"

@@ -1,21 +1,22 @@
 """Encoded images, decoded only as far as a crop needs."""
 
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import simplejpeg
 
+from feedline.core import memory
 from feedline.core.columns import Blobs, Column
 from feedline.core.errors import DataError, RowError, UsageError, each_row
 from feedline.core.ragged import Array, Ragged
 from feedline.core.schema import Field, field_of
 from feedline.vision import pillow
 from feedline.vision.images import MAX_PIXELS, Images, Layout, check_size
+from feedline.vision.jpeg.decode import NOT_DECODED, decode_boxes
 from feedline.vision.jpeg.header import MAX_COMPONENTS, read_headers
-from feedline.vision.jpeg.huffman import BAD
 from feedline.vision.jpeg.orientation import TURNS, Turn, read_orientation
-from feedline.vision.jpeg.splice import splice
+from feedline.vision.kernels.colour import WHITE, grey
+from feedline.vision.kernels.simd import RGB
 
 #: libjpeg's warnings that mean lost pixels. The others are about files that are merely untidy.
 _DAMAGE = ("premature end of data segment", "bad huffman code", "bad arithmetic code", "instead of rst")
@@ -25,7 +26,7 @@ class EncodedImages(Images):
     """A chunk of files. Their upright `sizes` are known at once, and `load` decodes."""
 
     def __init__(self, blobs: Blobs, mode: str | None, orient: bool) -> None:
-        self._files, self._indexes = blobs.data, blobs.crop_index
+        self._files, self._indexes = blobs.data, blobs.crop_index_or_blanks()
         self._mode, self._orient = mode, orient
         self.channels = len(mode or "")
         self._headers = headers = read_headers(self._files)
@@ -57,85 +58,62 @@ class EncodedImages(Images):
 
     def whole(self) -> list[Array]:
         """Each image on its own, for a mode in which their kinds may differ."""
-
-        def upright(row: int) -> Array:
-            return self._turns[row].upright(self._decode(row)) if row in self._turns else self._decode(row)
-
-        return each_row(len(self.sizes), upright)
+        return each_row(len(self.sizes), self._upright)
 
     def cover(self, boxes: Array | None) -> Layout:
-        whole = np.hstack([np.zeros_like(self.sizes), self.sizes])
-        wanted = self._turned(whole if boxes is None else boxes, to_upright=False)
-        # libjpeg decodes a splice, or else a whole file, straight into place. Of the rest, only the box is kept.
-        is_direct = self._is_jpeg & (self._headers["components"] <= MAX_COMPONENTS) & (self._mode == "RGB")
-        self._boxes = np.where(is_direct[:, None], self._turned(whole, to_upright=False), wanted)
-        files, spans = self._files.values.data, pairwise(self._files.offsets.tolist())
-        self._jpegs = [files[slice(*span)] if direct else None for span, direct in zip(spans, is_direct, strict=True)]
-        if self._indexes is not None and self._mode == "RGB":
-            buffer, spliced, covered = splice(self._files, self._headers, self._indexes, wanted)
-            if (unfit := spliced[:, 1] == BAD).any():
-                raise RowError(int(unfit.argmax()), DataError("its crop index does not match the JPEG"))
-            self._boxes = np.where(spliced[:, 1:] > 0, covered, self._boxes)
-            for row, (start, stop) in enumerate(spliced.tolist()):
-                if stop:
-                    self._jpegs[row] = buffer.data[start:stop]
-        self._shapes = [
-            (bottom - top, right - left, self.channels) for top, left, bottom, right in self._boxes.tolist()
-        ]
-        upright = self._turned(self._boxes, to_upright=True)
-        self._layout = Layout(upright[:, 2:] - upright[:, :2], self.channels, upright[:, :2])
+        boxes = np.hstack([np.zeros_like(self.sizes), self.sizes]) if boxes is None else boxes
+        self._layout = Layout(boxes[:, 2:] - boxes[:, :2], self.channels, boxes[:, :2])
+        self._boxes, self._stored_boxes = boxes, boxes.copy()
+        self._turn_flags = np.zeros((len(boxes), len(Turn._fields)), bool)
+        for row, turn in self._turns.items():
+            self._stored_boxes[row] = turn.stored_box(boxes[row].tolist(), *self.sizes[row].tolist())
+            self._turn_flags[row] = turn
+        #: How our own decoder read each file, if it did.
+        self.ways = np.full(len(boxes), NOT_DECODED)
         return self._layout
 
-    def _turned(self, boxes: Array, to_upright: bool) -> Array:
-        boxes = boxes.copy()
-        for row, turn in self._turns.items():
-            move = turn.upright_box if to_upright else turn.stored_box
-            boxes[row] = move(boxes[row].tolist(), *self.sizes[row].tolist())
-        return boxes
-
     def load(self, rows: slice, space: Array) -> Array:
-        places = pairwise(
-            (self._layout.offsets[rows.start : rows.stop + 1] - self._layout.offsets[rows.start]).tolist()
-        )
-        for row, (start, stop) in enumerate(places, rows.start):
-            try:
-                pixels = self._decode_directly(row, space[start:stop])
-                if pixels is None:
-                    top, left, bottom, right = self._boxes[row]
-                    pixels = self._decode(row)[top:bottom, left:right]
-                elif row not in self._turns:
-                    continue
-            except DataError as error:
-                raise RowError(row, error) from None
-            self._layout.view(space, rows, row)[:] = self._turns[row].upright(pixels) if row in self._turns else pixels
+        if self._mode not in ("RGB", "L") or self._decode_plain_jpegs(rows, space):
+            for row in (rows.start + np.flatnonzero(self.ways[rows] == NOT_DECODED)).tolist():
+                top, left, bottom, right = self._boxes[row]
+                try:
+                    self._layout.view(space, rows, row)[:] = self._upright(row)[top:bottom, left:right]
+                except DataError as error:
+                    raise RowError(row, error) from None
         return space
 
-    def _decode_directly(self, row: int, out: Array) -> Array | None:
-        """None leaves it to `_decode` to show whether the file is damaged or only untidy."""
-        if self._jpegs[row] is None:
-            return None
-        try:
-            pixels: Array = simplejpeg.decode_jpeg(self._jpegs[row], buffer=out)
-        except (ValueError, KeyError):
-            return None
-        return pixels if pixels.shape == self._shapes[row] else None
+    def _decode_plain_jpegs(self, rows: slice, space: Array) -> int:
+        """Returns how many files are left."""
+        files, indexes, ends = self._files, self._indexes, slice(rows.start, rows.stop + 1)
+        rgb = space if self.channels == RGB else memory.empty((RGB * len(space),), np.uint8)
+        own = (files.values, files.offsets[ends], self._headers[rows], indexes.values, indexes.offsets[ends])
+        left = decode_boxes(*own, self._stored_boxes[rows], self._turn_flags[rows], rgb, self.ways[rows])
+        if rgb is not space:
+            grey(rgb, RGB, np.float32(WHITE), space)
+        return left
+
+    def _upright(self, row: int) -> Array:
+        return self._turns[row].upright(self._decode(row)) if row in self._turns else self._decode(row)
 
     def _decode(self, row: int) -> Array:
-        """All of the image, as it is stored."""
+        """All of the image, as it is stored, by a library."""
         if not self._is_jpeg[row]:
             return self._decoded.pop(row)
         data, header = self._files[row], self._headers[row]
         if self._mode == "RGB" and header["components"] <= MAX_COMPONENTS:
             try:
-                simplejpeg.decode_jpeg(data)
+                return _checked(simplejpeg.decode_jpeg(data), header)
             except (ValueError, KeyError) as error:  # KeyError is for samplings that it has no name for
                 if any(sign in str(error).lower() for sign in _DAMAGE):
                     raise DataError(f"the JPEG is damaged: {error}") from None
-        pixels = pillow.decode_jpeg(data.tobytes(), header["scan"], self._mode)
-        # The kernels trust the size that we read, so the decoder must have read the same.
-        if pixels.shape[:2] != (header["height"], header["width"]):
-            raise DataError("the JPEG is damaged: its header gives two sizes")
-        return pixels
+        return _checked(pillow.decode_jpeg(data.tobytes(), header["scan"], self._mode), header)
+
+
+def _checked(pixels: Array, header: Any) -> Array:
+    """The kernels trust the size that we read, so the decoder must have read the same."""
+    if pixels.shape[:2] != (header["height"], header["width"]):
+        raise DataError("the JPEG is damaged: its header gives two sizes")
+    return pixels
 
 
 def as_blobs(column: Column) -> Blobs:

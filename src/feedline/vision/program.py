@@ -9,7 +9,7 @@ from feedline.core.errors import UsageError
 from feedline.core.ragged import Array
 from feedline.vision.geometry import Border, Filter, Geometry, Sizes
 from feedline.vision.images import DecodedImages, Images
-from feedline.vision.kernels.colour import Edit
+from feedline.vision.kernels.colour import WHITE, Edit
 from feedline.vision.kernels.simd import LANES, RGB
 from feedline.vision.objects import Objects, Pairs
 from feedline.vision.steps import (
@@ -17,7 +17,6 @@ from feedline.vision.steps import (
     FLOAT32,
     NO_FILL,
     UINT8,
-    WHITE,
     Blur,
     DType,
     Erase,

@@ -13,7 +13,7 @@ from feedline.vision.geometry import HIGH, LOW, SOURCE, Border, Filter, Geometry
 from feedline.vision.images import Layout
 from feedline.vision.kernels.blur import blur
 from feedline.vision.kernels.buffers import OFFSET
-from feedline.vision.kernels.colour import grey, recolour
+from feedline.vision.kernels.colour import WHITE, grey, recolour
 from feedline.vision.kernels.move import move
 from feedline.vision.kernels.render import render
 from feedline.vision.kernels.taps import source_boxes
@@ -21,7 +21,6 @@ from feedline.vision.kernels.warp import warp
 
 DType: TypeAlias = np.dtype[Any]
 UINT8, FLOAT16, FLOAT32 = map(np.dtype, (np.uint8, np.float16, np.float32))
-WHITE = 255.0
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ SOF0, SOF1, SOF15 = 0xC0, 0xC1, 0xCF
 DHT, JPG, DAC = 0xC4, 0xC8, 0xCC  # these three lie among the SOF markers
 RST0 = 0xD0
 RST7 = 0xD7
+RESTART_MARKERS = RST7 - RST0 + 1
 SOI = 0xD8
 EOI = 0xD9
 SOS = 0xDA
@@ -26,9 +27,11 @@ MAX_COMPONENTS = 3
 MAX_CODE_BITS = 16
 MAX_SYMBOLS = 256
 TABLE_SLOTS = 4  # for DC tables, and as many again for AC tables
-MAX_KEPT_SEGMENTS = 24
 SEGMENT_PREAMBLE = 4  # the marker and the length
-_EXIF, _XMP = tuple(b"Exif"), tuple(b"http")
+#: libjpeg upsamples chroma in another way in images narrower than this.
+MIN_SUBSAMPLED_WIDTH = 5
+ADOBE_TRANSFORM_AT, ADOBE_YCBCR = 11, 1
+_EXIF, _XMP, _RGB = tuple(b"Exif"), tuple(b"http"), tuple(b"RGB")
 
 # Positions are byte offsets into the file; 0 means absent.
 HEADER = np.dtype(
@@ -41,15 +44,18 @@ HEADER = np.dtype(
         ("scan", np.int64),  # the entropy-coded data; 0 unless the file is a JPEG
         ("exif", np.int64),
         ("xmp", np.int64),
-        ("spliceable", np.int64),  # the fields below hold only where this is set
+        ("jfif", np.int64),
+        ("adobe", np.int64),
+        ("is_plain", np.int64),  # our own decoder can read it; the fields below hold only then
+        ("is_ycbcr", np.int64),
         ("restart_interval", np.int64),
         ("mcu_height", np.int64),
         ("mcu_width", np.int64),
         ("tables", np.int64, 2 * TABLE_SLOTS),  # each Huffman table's counts
         ("dc_slot", np.int64, MAX_COMPONENTS),
         ("ac_slot", np.int64, MAX_COMPONENTS),
-        ("kept_count", np.int64),
-        ("kept", np.int64, MAX_KEPT_SEGMENTS),  # the segments that a spliced JPEG needs
+        ("quanta", np.int64, TABLE_SLOTS),  # each quantisation table's values
+        ("quanta_slot", np.int64, MAX_COMPONENTS),
     ]
 )
 
@@ -110,6 +116,12 @@ def _read_header(data: Array, header: Any) -> None:
             header.components = data[body + 5]
         elif marker == DHT:
             regular &= _find_tables(data, body, end, header)
+        elif marker == DQT:
+            regular &= _find_quanta(data, body, end, header)
+        elif marker == APP0:
+            header.jfif = at
+        elif marker == APP14 and end - body > ADOBE_TRANSFORM_AT:
+            header.adobe = at
         elif marker == DRI and end - body == 2:
             header.restart_interval = read_u16(data, body)
         elif marker == APP1 and end - body >= len(_EXIF):
@@ -121,14 +133,9 @@ def _read_header(data: Array, header: Any) -> None:
         elif marker == SOS:
             if header.height and header.width:
                 header.scan_header, header.scan = at, end
-                header.spliceable = regular and _read_sampling(data, header) and _read_scan(data, header)
+                regular = regular and _read_sampling(data, header) and _read_colour_space(data, header)
+                header.is_plain = regular and _read_scan(data, header)
             return
-        # APP0 and APP14 decide the colour space.
-        if is_frame or marker in (DHT, DQT, APP0, APP14):
-            regular &= header.kept_count < MAX_KEPT_SEGMENTS
-            if regular:
-                header.kept[header.kept_count] = at
-                header.kept_count += 1
         at = end
 
 
@@ -148,6 +155,30 @@ def _find_tables(data: Array, at: int, end: int, header: Any) -> bool:
 
 
 @helper
+def _find_quanta(data: Array, at: int, end: int, header: Any) -> bool:
+    while at < end:
+        is_wide, slot = np.int64(data[at] >> 4), np.int64(data[at] & 15)
+        if is_wide > 1 or slot >= TABLE_SLOTS:
+            return False
+        header.quanta[slot] = at + 1
+        at += 1 + BLOCK_SIZE * (1 + is_wide)
+    return at == end
+
+
+@helper
+def _read_colour_space(data: Array, header: Any) -> bool:
+    """Whether the signs of the colour space agree. libjpeg has rules for where they do not."""
+    names = header.frame + SEGMENT_PREAMBLE + 6
+    if header.components == 1:
+        return True
+    header.is_ycbcr = (data[names], data[names + 3], data[names + 6]) != _RGB
+    if not header.adobe:
+        return bool(header.is_ycbcr)
+    is_stated = data[header.adobe + SEGMENT_PREAMBLE + ADOBE_TRANSFORM_AT] == ADOBE_YCBCR * header.is_ycbcr
+    return bool(is_stated and (header.is_ycbcr or not header.jfif))
+
+
+@helper
 def _read_sampling(data: Array, header: Any) -> bool:
     """Whether this is a sequential 8-bit frame, grey or with a usual chroma sampling."""
     body, count = header.frame + SEGMENT_PREAMBLE, header.components
@@ -160,12 +191,13 @@ def _read_sampling(data: Array, header: Any) -> bool:
     header.mcu_width = (luma >> 4) * BLOCK_SIDE
     header.mcu_height = (luma & 15) * BLOCK_SIDE
     plain_chroma = count == 1 or data[factors + 3] == data[factors + 6] == 0x11
-    return bool(plain_chroma and luma in (0x11, 0x21, 0x12, 0x22, 0x41))
+    is_wide_enough = header.width >= MIN_SUBSAMPLED_WIDTH or header.mcu_width == BLOCK_SIDE
+    return bool(plain_chroma and is_wide_enough and luma in (0x11, 0x21, 0x12, 0x22, 0x41))
 
 
 @helper
 def _read_scan(data: Array, header: Any) -> bool:
-    """Whether the scan holds every coefficient of every component, and restarts only between rows."""
+    """Whether the scan holds every coefficient of every component, and has its tables."""
     body, count = header.scan_header + SEGMENT_PREAMBLE, header.components
     if header.scan != body + 4 + 2 * count or data[body] != count:
         return False
@@ -177,9 +209,11 @@ def _read_scan(data: Array, header: Any) -> bool:
             return False
         if dc >= TABLE_SLOTS or ac >= 2 * TABLE_SLOTS or not (header.tables[dc] and header.tables[ac]):
             return False
-        header.dc_slot[component], header.ac_slot[component] = dc, ac
+        quanta = np.int64(data[header.frame + SEGMENT_PREAMBLE + 8 + 3 * component])
+        if quanta >= TABLE_SLOTS or not header.quanta[quanta]:
+            return False
+        header.dc_slot[component], header.ac_slot[component], header.quanta_slot[component] = dc, ac, quanta
     first = data[header.scan - 3]
     last = data[header.scan - 2]
     approximation = data[header.scan - 1]
-    whole_spectrum = first == 0 and last == BLOCK_SIZE - 1 and approximation == 0
-    return bool(whole_spectrum and header.restart_interval % mcu_grid(header)[1] == 0)
+    return bool(first == 0 and last == BLOCK_SIZE - 1 and approximation == 0)

@@ -1,4 +1,8 @@
-"""Just enough Huffman coding to step over blocks and to rewrite a DC difference."""
+"""Turns the Huffman codes of a sequential scan into coefficients.
+
+A code and the value after it are one symbol. Everything about a symbol is in one entry of a lookup table, so that the
+loop over a block has no branch but its end, and waits on nothing but that table.
+"""
 
 from typing import Any
 
@@ -6,21 +10,42 @@ import numpy as np
 
 from feedline.core.jit import helper, inlined
 from feedline.core.ragged import Array
-from feedline.vision.jpeg.bits import MAX_BITS, WORD, peek
-from feedline.vision.jpeg.header import BLOCK_SIZE, MAX_CODE_BITS, TABLE_SLOTS
+from feedline.vision.jpeg.bits import WORD, peek
+from feedline.vision.jpeg.header import BLOCK_SIDE, BLOCK_SIZE, MAX_CODE_BITS, TABLE_SLOTS, blocks_in_mcu
+from feedline.vision.kernels.simd import LANES
 
 BAD = -1
 DC_CATEGORIES = 12  # a difference takes 0 to 11 bits
-LOOKUP_BITS = 10
+LOOKUP_BITS = 11
 LOOKUP_SHAPE = (2 * TABLE_SLOTS, 1 << LOOKUP_BITS)
 END_OF_BLOCK, SIXTEEN_ZEROS = 0x00, 0xF0
 #: How far past its start a block can be read, whatever the data: buffers are this much longer.
 BLOCK_REACH = BLOCK_SIZE * (MAX_CODE_BITS + 15) // 8 + 2 * WORD
 
+# An entry's lowest byte is how many bits the symbol takes. Then come how far it moves along the block, and a mask as
+# wide as its value. 0 is a code that is too long for the table, or none.
+_ADVANCE, _MASK = 8, 16
+#: The end of a block moves this far, which tells it from a run that overshoots.
+_ENDED = 128
+
+#: Coefficients lie in strips of LANES blocks, the same one of each side by side. A spare row takes what is not one.
+STRIP = (BLOCK_SIZE + 1) * LANES
+_ZIGZAG = sorted(
+    range(BLOCK_SIZE),
+    key=lambda at: ((diagonal := sum(divmod(at, BLOCK_SIDE))), at if diagonal % 2 else -at),
+)
+#: For each place in the order of coding, its place in the block.
+NATURAL_ORDER = np.array(_ZIGZAG + [BLOCK_SIZE] * _ENDED, np.uint16)
+_IN_STRIP = NATURAL_ORDER * np.uint16(LANES)
+
+#: Where each block of an MCU goes: at `first + mcu * step` among the blocks of the strips from `start` on.
+PLACE = np.dtype([(name, np.int64) for name in ("component", "start", "first", "step")])
+MAX_BLOCKS = 6
+
 
 @helper
 def fill_lookups(data: Array, header: Any, lookups: Array) -> None:
-    """For each table, map the next LOOKUP_BITS bits to `length << 8 | symbol`, or 0 for a longer code."""
+    """Map the next LOOKUP_BITS bits to an entry, for each of the file's tables."""
     for slot in range(len(lookups)):
         counts = header.tables[slot]
         if not counts:
@@ -28,102 +53,112 @@ def fill_lookups(data: Array, header: Any, lookups: Array) -> None:
         lookup, symbol_at, filled = lookups[slot], counts + MAX_CODE_BITS, 0
         for length in range(1, LOOKUP_BITS + 1):
             for _ in range(data[counts + length - 1]):
-                prefixed = lookup[filled : filled + (1 << (LOOKUP_BITS - length))]
-                prefixed[:] = length << 8 | data[symbol_at]
-                symbol_at, filled = symbol_at + 1, filled + len(prefixed)
-        lookup[filled:] = 0
+                span = 1 << (LOOKUP_BITS - length)
+                _fill(lookup[filled : filled + span], _entry(slot, length, np.int64(data[symbol_at])))
+                symbol_at, filled = symbol_at + 1, filled + span
+        _fill(lookup[filled:], 0)
+
+
+@inlined
+def _fill(entries: Array, entry: int) -> None:
+    for at in range(len(entries)):
+        entries[at] = entry
+
+
+@inlined
+def _entry(slot: int, length: int, symbol: Any) -> Any:
+    zeros, value_bits = symbol >> 4, symbol & 15
+    if slot < TABLE_SLOTS:
+        is_valid, advance = symbol < DC_CATEGORIES, 0
+    else:
+        is_valid = value_bits > 0 or symbol in (END_OF_BLOCK, SIXTEEN_ZEROS)
+        advance = _ENDED if symbol == END_OF_BLOCK else zeros + 1
+    return ((1 << value_bits) - 1) << _MASK | advance << _ADVANCE | length + value_bits if is_valid else 0
 
 
 @helper
-def _long_code(data: Array, counts: int, bits: Any) -> Any:
+def _long_entry(data: Array, header: Any, slot: int, window: Any) -> Any:
+    counts, bits = header.tables[slot], np.int64(window >> np.uint64(64 - MAX_CODE_BITS))
     first_code, symbol_at = np.int64(0), np.int64(counts + MAX_CODE_BITS)
     for length in range(1, MAX_CODE_BITS + 1):
         count = np.int64(data[counts + length - 1])
         rank = (bits >> (MAX_CODE_BITS - length)) - first_code
         if rank < count:
-            return length << 8 | np.int64(data[symbol_at + rank])
+            return _entry(slot, length, np.int64(data[symbol_at + rank]))
         first_code, symbol_at = (first_code + count) << 1, symbol_at + count
     return 0
 
 
 @inlined
-def _decode(data: Array, counts: int, lookup: Array, window: Any) -> tuple[int, int]:
-    """The length and symbol of the code at the top of `window`. The length is 0 if it is no code."""
-    entry = np.int64(lookup[window >> np.uint64(64 - LOOKUP_BITS)])
+def _value(window: Any, entry: Any) -> Any:
+    mask = entry >> _MASK
+    bits = np.int64(window >> np.uint64(-entry & 63)) & mask
+    return bits - (mask & (2 * bits - mask) >> 63)  # the lower half of the range stands for negative values
+
+
+@inlined
+def _read_block(
+    data: Array, header: Any, lookups: Array, component: int, stream: Array, position: int, out: Array, at: int
+) -> tuple[int, int]:
+    """Write the AC coefficients. Returns the DC difference and the block's end, which is BAD if it is corrupt."""
+    window = peek(stream, position)
+    entry = np.int64(lookups[header.dc_slot[component]][window >> np.uint64(64 - LOOKUP_BITS)])
     if not entry:
-        entry = _long_code(data, counts, np.int64(window >> np.uint64(64 - MAX_CODE_BITS)))
-    return int(entry >> 8), int(entry & 0xFF)
-
-
-@inlined
-def read_dc(data: Array, header: Any, lookups: Array, component: int, stream: Array, position: int) -> tuple[int, int]:
-    """The DC difference that starts a block, and where it ends, which is BAD if it is corrupt."""
-    slot = header.dc_slot[component]
-    length, category = _decode(data, header.tables[slot], lookups[slot], np.uint64(peek(stream, position, 64)))
-    if not length or category >= DC_CATEGORIES:
-        return 0, BAD
-    difference = peek(stream, position + length, category) if category else 0
-    if category and difference >> (category - 1) == 0:
-        difference -= (1 << category) - 1
-    return difference, position + length + category
-
-
-@inlined
-def skip_ac(data: Array, header: Any, lookups: Array, component: int, stream: Array, position: int) -> int:
-    """Where the block whose AC codes start at `position` ends, or BAD."""
-    slot = header.ac_slot[component]
-    counts, lookup, coefficient = header.tables[slot], lookups[slot], 1
-    # Codes are shifted out of a register, which is quicker than a load that depends on the last code.
-    window, available = np.uint64(0), 0
-    while coefficient < BLOCK_SIZE:
-        if available < MAX_CODE_BITS:
-            window, available = np.uint64(peek(stream, position, 64)), MAX_BITS
-        length, symbol = _decode(data, counts, lookup, window)
-        zeros, value_bits = symbol >> 4, symbol & 15
-        taken = length + value_bits
-        position = position + taken
-        window = window << np.uint64(taken)
-        available = available - taken
-        if not value_bits and symbol != SIXTEEN_ZEROS:
-            return position if length and symbol == END_OF_BLOCK else BAD
-        coefficient += zeros + 1
-    return position if coefficient == BLOCK_SIZE else BAD
+        entry = _long_entry(data, header, header.dc_slot[component], window)
+        if not entry:
+            return 0, BAD
+    difference, slot = _value(window, entry), header.ac_slot[component]
+    lookup, coefficient = lookups[slot], 0
+    while coefficient < BLOCK_SIZE - 1:
+        # The rest of the last window holds the next code, so its entry need not wait for a fresh window.
+        upcoming = window << np.uint64(entry & 63)
+        position += entry & 0xFF
+        window = peek(stream, position)
+        entry = np.int64(lookup[upcoming >> np.uint64(64 - LOOKUP_BITS)])
+        if not entry:
+            entry = _long_entry(data, header, slot, window)
+            if not entry:
+                return 0, BAD
+        coefficient += entry >> _ADVANCE & 0xFF
+        out[np.uint64(at) + _IN_STRIP[np.uint64(coefficient)]] = _value(window, entry)
+    return difference, BAD if BLOCK_SIZE <= coefficient < _ENDED else position + (entry & 0xFF)
 
 
 @helper
-def complete_dc_table(data: Array, counts: int, table: Array, codes: Array) -> int:
-    """Copy a DC table to `table`, giving the categories that it lacks 16-bit codes after all the others.
-
-    An optimised table has only the categories that its image used. `codes[category]` becomes
-    `length << 16 | code`. Returns the table's size, or BAD if it has no room.
-    """
-    codes[:] = 0
-    code, size = 0, MAX_CODE_BITS
-    for length in range(1, MAX_CODE_BITS + 1):
-        code <<= 1
-        table[length - 1] = data[counts + length - 1]
-        for _ in range(data[counts + length - 1]):
-            category = data[counts + size]
-            if category >= DC_CATEGORIES or codes[category]:
+def read_mcus(
+    data: Array,
+    header: Any,
+    lookups: Array,
+    stream: Array,
+    position: int,
+    end: int,
+    predictors: Array,
+    places: Array,
+    first: int,
+    stop: int,
+    out: Array,
+) -> int:
+    """Decode into the `places` of the MCUs from `first` to `stop`, which must be zero. Returns their end, or BAD."""
+    for mcu in range(first, stop):
+        for block in range(len(places)):
+            place = places[block]
+            number = np.uint64(place.first + mcu * place.step)
+            at = place.start + np.int64(number // np.uint64(LANES)) * STRIP + np.int64(number % np.uint64(LANES))
+            difference, position = _read_block(data, header, lookups, place.component, stream, position, out, at)
+            if position == BAD or position > end:
                 return BAD
-            table[size], codes[category] = category, length << MAX_CODE_BITS | code
-            code, size = code + 1, size + 1
-    for category in range(DC_CATEGORIES):
-        if not codes[category]:
-            table[size] = category
-            codes[category] = MAX_CODE_BITS << MAX_CODE_BITS | code
-            table[MAX_CODE_BITS - 1] += 1
-            code, size = code + 1, size + 1
-    return size if code < 1 << MAX_CODE_BITS else BAD  # a code of all ones is forbidden
+            predictors[place.component] += difference
+            out[at] = predictors[place.component]
+    return position
 
 
-@inlined
-def encode_dc(codes: Array, difference: int) -> tuple[int, int]:
-    """The bits that code a DC difference, and how many they are."""
-    category = 0
-    while abs(difference) >> category:
-        category += 1
-    length = codes[category] >> MAX_CODE_BITS
-    code = codes[category] & 0xFFFF
-    value = difference if difference >= 0 else difference + (1 << category) - 1
-    return code << category | value, length + category
+@helper
+def place_nowhere(header: Any, start: int, places: Array) -> int:
+    """Fill `places` for MCUs that are only stepped over, into the strip at `start`. Returns how many they are."""
+    count = 0
+    for component in range(header.components):
+        for _ in range(blocks_in_mcu(header, component)):
+            place = places[count]
+            place.component, place.start, place.first, place.step = component, start, 0, 0
+            count += 1
+    return count

@@ -9,27 +9,20 @@ from typing import Any
 
 import numpy as np
 
-from feedline.core.jit import helper, inlined, kernel, load_word, store_word
+from feedline.core.jit import inlined, kernel, load_word, store_word
 from feedline.core.ragged import Array, Ragged, offsets_of
 from feedline.vision.jpeg.bits import unstuff
-from feedline.vision.jpeg.header import (
-    MARKER,
-    MAX_CODE_BITS,
-    MAX_COMPONENTS,
-    RST0,
-    blocks_in_mcu,
-    mcu_grid,
-    read_headers,
-)
+from feedline.vision.jpeg.header import MARKER, MAX_COMPONENTS, RESTART_MARKERS, RST0, mcu_grid, read_headers
 from feedline.vision.jpeg.huffman import (
     BAD,
     BLOCK_REACH,
-    DC_CATEGORIES,
     LOOKUP_SHAPE,
-    complete_dc_table,
+    MAX_BLOCKS,
+    PLACE,
+    STRIP,
     fill_lookups,
-    read_dc,
-    skip_ac,
+    place_nowhere,
+    read_mcus,
 )
 
 CHECKPOINT_BYTES = 8
@@ -37,7 +30,6 @@ PREDICTOR_BITS = 11
 PREDICTOR_BIAS = 1 << (PREDICTOR_BITS - 1)
 POSITION_SHIFT = MAX_COMPONENTS * PREDICTOR_BITS
 MAX_FILE_BYTES = 1 << (64 - POSITION_SHIFT - 3)
-RESTART_MARKERS = 8
 #: An index may add this much to its file. Dense files, the slowest to decode, so get the finest grid.
 SIZE_BUDGET = 0.075
 
@@ -48,7 +40,7 @@ def build_crop_indexes(files: Ragged) -> Ragged:
     budget = (files.lengths * SIZE_BUDGET).astype(np.int64)
     space = Ragged(np.empty(budget.sum(), np.uint8), offsets_of(budget))
     indexes = [space.values[:0]] * len(files)
-    for row in np.flatnonzero(headers["spliceable"]).tolist():
+    for row in np.flatnonzero(headers["is_plain"]).tolist():
         index = space[row]
         indexes[row] = index[: _build(files[row], headers, row, index)]
     return Ragged.from_rows(indexes) if indexes else space
@@ -57,6 +49,11 @@ def build_crop_indexes(files: Ragged) -> Ragged:
 @inlined
 def segment_start(segment: int, segments: int, mcu_columns: int) -> int:
     return segment * mcu_columns // segments
+
+
+@inlined
+def segment_of(mcu_column: int, segments: int, mcu_columns: int) -> int:
+    return ((mcu_column + 1) * segments - 1) // mcu_columns
 
 
 @inlined
@@ -78,8 +75,9 @@ def _write_checkpoint(index: Array, number: int, position: int, predictors: Arra
 
 
 @inlined
-def fits_checkpoint(predictor: int) -> bool:
-    return -PREDICTOR_BIAS <= predictor < PREDICTOR_BIAS
+def _fit_checkpoint(predictors: Array) -> bool:
+    first, second, third = predictors[0], predictors[1], predictors[2]
+    return bool(min(first, second, third) >= -PREDICTOR_BIAS and max(first, second, third) < PREDICTOR_BIAS)
 
 
 @kernel
@@ -88,15 +86,11 @@ def _build(data: Array, headers: Array, row: int, index: Array) -> int:
     header = headers[row]
     mcu_rows, mcu_columns = mcu_grid(header)
     segments = min(mcu_columns, len(index) // (CHECKPOINT_BYTES * mcu_rows) - 1)
-    if segments < 1 or len(data) >= MAX_FILE_BYTES:
+    if segments < 1 or len(data) >= MAX_FILE_BYTES or header.restart_interval % mcu_columns:
         return 0
-    table = np.empty(MAX_CODE_BITS + DC_CATEGORIES, np.uint8)
-    codes = np.empty(DC_CATEGORIES, np.int64)
-    for component in range(header.components):
-        if complete_dc_table(data, header.tables[header.dc_slot[component]], table, codes) == BAD:
-            return 0
-    lookups = np.empty(LOOKUP_SHAPE, np.uint16)
+    lookups, places, strip = np.empty(LOOKUP_SHAPE, np.uint32), np.empty(MAX_BLOCKS, PLACE), np.empty(STRIP, np.int16)
     fill_lookups(data, header, lookups)
+    places = places[: place_nowhere(header, 0, places)]
     stream = np.empty(len(data) + BLOCK_REACH, np.uint8)
     predictors = np.empty(MAX_COMPONENTS, np.int64)
 
@@ -108,15 +102,17 @@ def _build(data: Array, headers: Array, row: int, index: Array) -> int:
             if at + 2 > len(data) or data[at + 1] != restart:
                 return 0
             at += 2
-        size, end = unstuff(data, at, len(data), stream)
+        size, end = unstuff(data, at, len(data), stream, 0)
         predictors[:] = 0
         position, counted, stored_at = 0, 0, at - header.scan
         for mcu_row in range(first_row, min(first_row + rows_per_restart, mcu_rows)):
             column = 0
             for segment in range(segments + 1):
                 mcus = segment_start(segment, segments, mcu_columns) - column
-                position = _walk(data, header, lookups, stream, position, 8 * size, mcus, predictors)
-                if position == BAD:
+                position = read_mcus(
+                    data, header, lookups, stream, position, 8 * size, predictors, places, 0, mcus, strip
+                )
+                if position == BAD or not _fit_checkpoint(predictors):
                     return 0
                 stored_at += _stuffed_size(stream[counted : position >> 3])
                 column, counted = column + mcus, position >> 3
@@ -124,24 +120,6 @@ def _build(data: Array, headers: Array, row: int, index: Array) -> int:
                 _write_checkpoint(index, number, 8 * stored_at + (position & 7), predictors)
         at = end
     return int(mcu_rows * (segments + 1) * CHECKPOINT_BYTES)
-
-
-@helper
-def _walk(
-    data: Array, header: Any, lookups: Array, stream: Array, at: int, end: int, mcus: int, predictors: Array
-) -> int:
-    """Step over `mcus` MCUs, keeping the DC predictors. Returns the position after them, or BAD."""
-    for _ in range(mcus):
-        for component in range(header.components):
-            for _ in range(blocks_in_mcu(header, component)):
-                difference, at = read_dc(data, header, lookups, component, stream, at)
-                predictors[component] += difference
-                if at == BAD or not fits_checkpoint(predictors[component]):
-                    return BAD
-                at = skip_ac(data, header, lookups, component, stream, at)
-                if at == BAD or at > end:
-                    return BAD
-    return at
 
 
 @inlined

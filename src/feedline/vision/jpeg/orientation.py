@@ -54,22 +54,12 @@ class Turn(NamedTuple):
 
     def stored_box(self, box: list[int], height: int, width: int) -> list[int]:
         """Where a box in the upright image of this size lies in the stored one."""
-        return self._transposed(self._reversed(box, height, width))
-
-    def upright_box(self, box: list[int], height: int, width: int) -> list[int]:
-        return self._reversed(self._transposed(box), height, width)
-
-    def _transposed(self, box: list[int]) -> list[int]:
-        top, left, bottom, right = box
-        return [left, top, right, bottom] if self.transposed else box
-
-    def _reversed(self, box: list[int], height: int, width: int) -> list[int]:
         top, left, bottom, right = box
         if self.rows_reversed:
             top, bottom = height - bottom, height - top
         if self.columns_reversed:
             left, right = width - right, width - left
-        return [top, left, bottom, right]
+        return [left, top, right, bottom] if self.transposed else [top, left, bottom, right]
 
 
 TURNS = {

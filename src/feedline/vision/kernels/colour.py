@@ -31,7 +31,7 @@ _, _BRIGHTNESS, _CONTRAST, _SATURATION, _HUE, _SHARPNESS, _POSTERIZE, _SOLARIZE,
     int, Edit
 )
 _F = np.float32
-LEVELS = 256
+LEVELS, WHITE = 256, 255.0
 #: ITU-R 601 luma, in steps that float32 holds exactly.
 LUMA_STEPS = 1 << 16
 _RED, _GREEN, _BLUE = (_F(weight / LUMA_STEPS) for weight in (19595, 38470, 7471))

@@ -13,7 +13,7 @@ VECTOR_BYTES = 4 * LANES
 RGB = 3
 
 _BYTE, _I32, _I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
-_FLOATS, _INTS = (ir.VectorType(item, LANES) for item in (ir.FloatType(), _I32))
+_FLOATS, INTS = (ir.VectorType(item, LANES) for item in (ir.FloatType(), _I32))
 
 
 class _VectorType(types.Type):  # type: ignore[misc]
@@ -34,35 +34,38 @@ def _narrowed(builder: Any, dtype: Any, vector: Any) -> Any:
         return builder.fptrunc(vector, ir.VectorType(ir.HalfType(), LANES))
     if dtype != types.uint8:
         return vector
-    levels = builder.fptosi(vector, _INTS)
+    return builder.trunc(clipped_to_levels(builder, builder.fptosi(vector, INTS)), ir.VectorType(_BYTE, LANES))
+
+
+def clipped_to_levels(builder: Any, integers: Any) -> Any:
     for name, bound in (("smax", 0), ("smin", 255)):
-        levels = call_llvm(builder, f"llvm.{name}.v{LANES}i32", _INTS, levels, ir.Constant(_INTS, [bound] * LANES))
-    return builder.trunc(levels, ir.VectorType(_BYTE, LANES))
+        integers = call_llvm(builder, f"llvm.{name}.v{LANES}i32", INTS, integers, INTS([bound] * LANES))
+    return integers
 
 
-def _read(context: Any, builder: Any, array_type: Any, array: Any, at: Any, count: int) -> Any:
+def read(context: Any, builder: Any, array_type: Any, array: Any, at: Any, count: int) -> Any:
     pointer = pointer_to(context, builder, array_type, array, at, count)
     items = ir.VectorType(context.get_data_type(array_type.dtype), count)
     return builder.load(builder.bitcast(pointer, items.as_pointer()), align=1)
 
 
-def _write(context: Any, builder: Any, array_type: Any, array: Any, at: Any, items: Any) -> Any:
+def write(context: Any, builder: Any, array_type: Any, array: Any, at: Any, items: Any) -> Any:
     pointer = pointer_to(context, builder, array_type, array, at, items.type.count)
     return builder.store(items, builder.bitcast(pointer, items.type.as_pointer()), align=1)
 
 
 def _load(context: Any, builder: Any, array_type: Any, array: Any, at: Any) -> Any:
-    return _widened(builder, _read(context, builder, array_type, array, at, LANES))
+    return _widened(builder, read(context, builder, array_type, array, at, LANES))
 
 
 def _store(context: Any, builder: Any, array_type: Any, array: Any, at: Any, vector: Any, streams: bool) -> None:
-    write = _write(context, builder, array_type, array, at, _narrowed(builder, array_type.dtype, vector))
+    stored = write(context, builder, array_type, array, at, _narrowed(builder, array_type.dtype, vector))
     if streams and array_type.dtype == types.float32:
-        write.align = VECTOR_BYTES
-        write.set_metadata("nontemporal", builder.module.add_metadata([_I32(1)]))
+        stored.align = VECTOR_BYTES
+        stored.set_metadata("nontemporal", builder.module.add_metadata([_I32(1)]))
 
 
-def _shuffle(builder: Any, a: Any, b: Any, lanes: list[int]) -> Any:
+def shuffle(builder: Any, a: Any, b: Any, lanes: list[int]) -> Any:
     return builder.shuffle_vector(a, b, ir.Constant(ir.VectorType(_I32, len(lanes)), lanes))
 
 
@@ -96,7 +99,7 @@ def store_one(_: Any, array: Any, at: Any, value: Any) -> Any:
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
         items = _narrowed(builder, array.dtype, builder.insert_element(_FLOATS(None), args[2], _I32(0)))
-        _write(context, builder, array, args[0], args[1], _shuffle(builder, items, items, [0]))
+        write(context, builder, array, args[0], args[1], shuffle(builder, items, items, [0]))
 
     return types.void(array, types.int64, types.float32), emit
 
@@ -106,8 +109,8 @@ def load_rgb(_: Any, array: Any, at: Any) -> Any:
     """The LANES pixels from `array[at]` on, as a vector for each of their three channels."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        items = _read(context, builder, array, args[0], args[1], RGB * LANES)
-        planes = [_shuffle(builder, items, items, list(range(first, RGB * LANES, RGB))) for first in range(RGB)]
+        items = read(context, builder, array, args[0], args[1], RGB * LANES)
+        planes = [shuffle(builder, items, items, list(range(first, RGB * LANES, RGB))) for first in range(RGB)]
         return context.make_tuple(builder, signature.return_type, [_widened(builder, plane) for plane in planes])
 
     return types.UniTuple(_vector, RGB)(array, types.int64), emit
@@ -118,9 +121,9 @@ def store_rgb(_: Any, array: Any, at: Any, red: Any, green: Any, blue: Any) -> A
     def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
         red, green, blue = (_narrowed(builder, array.dtype, plane) for plane in args[2:])
         both = list(range(2 * LANES))
-        planes = _shuffle(builder, red, green, both), _shuffle(builder, blue, blue, both)
-        pixels = _shuffle(builder, *planes, [item % RGB * LANES + item // RGB for item in range(RGB * LANES)])
-        _write(context, builder, array, args[0], args[1], pixels)
+        planes = shuffle(builder, red, green, both), shuffle(builder, blue, blue, both)
+        pixels = shuffle(builder, *planes, [item % RGB * LANES + item // RGB for item in range(RGB * LANES)])
+        write(context, builder, array, args[0], args[1], pixels)
 
     return types.void(array, types.int64, _vector, _vector, _vector), emit
 
@@ -128,7 +131,7 @@ def store_rgb(_: Any, array: Any, at: Any, red: Any, green: Any, blue: Any) -> A
 @intrinsic
 def reverse(_: Any, vector: Any) -> Any:
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        return _shuffle(builder, args[0], args[0], list(reversed(range(LANES))))
+        return shuffle(builder, args[0], args[0], list(reversed(range(LANES))))
 
     return _vector(_vector), emit
 
@@ -137,7 +140,7 @@ def reverse(_: Any, vector: Any) -> Any:
 def splat(_: Any, value: Any) -> Any:
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
         first = builder.insert_element(ir.Constant(_FLOATS, ir.Undefined), args[0], _I32(0))
-        return _shuffle(builder, first, first, [0] * LANES)
+        return shuffle(builder, first, first, [0] * LANES)
 
     return _vector(types.float32), emit
 
@@ -178,7 +181,7 @@ def transpose(_: Any, square: Any, out: Any, at: Any, stride: Any, rows: Any, st
         half = LANES // 2
         zips = [[side + lane // 2 + lane % 2 * LANES for lane in range(LANES)] for side in (0, half)]
         for _ in range(4):
-            vectors = [_shuffle(builder, vectors[i], vectors[i + half], z) for i in range(half) for z in zips]
+            vectors = [shuffle(builder, vectors[i], vectors[i + half], z) for i in range(half) for z in zips]
         last = builder.sub(row_count, _I64(1))
         rows = [builder.select(builder.icmp_signed("<", _I64(row), last), _I64(row), last) for row in range(LANES)]
         with builder.if_else(is_streamed) as branches:

@@ -9,12 +9,11 @@ from feedline.core.errors import UsageError, check_count
 from feedline.core.ragged import Array
 from feedline.core.random import uniform
 from feedline.vision.fused import ImageOp
-from feedline.vision.kernels.colour import Edit
+from feedline.vision.kernels.colour import WHITE, Edit
 from feedline.vision.ops.arguments import as_fill, as_filter
 from feedline.vision.ops.colour import BITS
 from feedline.vision.ops.warping import affine, middles
 from feedline.vision.program import Program
-from feedline.vision.steps import WHITE
 
 # The changes that move pixels come first, after the one that does nothing.
 SHEAR_X, SHEAR_Y, SHIFT_X, SHIFT_Y, TURN = range(1, 6)

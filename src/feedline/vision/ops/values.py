@@ -9,8 +9,9 @@ import numpy as np
 from feedline.core.errors import UsageError, check_choice
 from feedline.core.ragged import Array
 from feedline.vision.fused import ImageOp
+from feedline.vision.kernels.colour import WHITE
 from feedline.vision.program import UNIT_RANGE_CEILING, Program
-from feedline.vision.steps import FLOAT32, UINT8, WHITE
+from feedline.vision.steps import FLOAT32, UINT8
 
 #: torchvision's factor from 0..1 to levels, whose fractions are then dropped.
 TO_LEVELS = 255.999

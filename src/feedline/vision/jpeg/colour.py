@@ -1,0 +1,60 @@
+"""From rows of a JPEG's planes to a row of RGB, with libjpeg's upsampling and rounding.
+
+Every array here has room for whole vectors past its last sample.
+"""
+
+from typing import Any
+
+from feedline.core.jit import helper, inlined
+from feedline.core.ragged import Array
+from feedline.vision.jpeg.idct import MIDDLE_LEVEL
+from feedline.vision.kernels.integers import load_integers, store_integers, store_levels
+from feedline.vision.kernels.simd import LANES, RGB
+
+FACTOR_BITS = 16
+_HALF = 1 << (FACTOR_BITS - 1)
+# JFIF's factors, to the five decimals that libjpeg has.
+_RED_OF_CR, _GREEN_OF_CB, _GREEN_OF_CR, _BLUE_OF_CB = (
+    round(factor * 2**FACTOR_BITS) for factor in (1.40200, -0.34414, -0.71414, 1.77200)
+)
+
+
+@helper
+def upsample(
+    near: Array, far: Array, count: int, across: int, down: int, is_lower: int, sums: Array, out: Array
+) -> None:
+    """Make a full row from `count` samples. Each pixel takes 3 parts of its own sample to 1 of the nearest other.
+
+    `far` is that other's row. The rounding alternates between neighbours, so that it has no drift.
+    """
+    if across != 2:
+        for x in range(0, count, LANES):
+            own = load_integers(near, x)
+            if down == 2:
+                store_levels(out, x, ((own * 3 + load_integers(far, x) + (1 + is_lower)) >> 2,))
+            else:
+                store_levels(out, 4 * x, (own, own, own, own))  # a quarter of the width is only repeated
+        return
+    for x in range(0, count, LANES):
+        store_integers(sums, 1 + x, load_integers(near, x) * 3 + load_integers(far, x))
+    sums[0], sums[count + 1] = sums[1], sums[count]
+    left_bias, right_bias = (8, 7) if down == 2 else (4, 8)
+    for x in range(0, count, LANES):
+        own = load_integers(sums, 1 + x) * 3
+        left, right = own + load_integers(sums, x) + left_bias, own + load_integers(sums, 2 + x) + right_bias
+        store_levels(out, 2 * x, (left >> 4, right >> 4))
+
+
+@helper
+def to_rgb(first: Array, second: Array, third: Array, is_ycbcr: bool, count: int, out: Array) -> None:
+    for x in range(0, count, LANES):
+        planes = load_integers(first, x), load_integers(second, x), load_integers(third, x)
+        store_levels(out, RGB * x, _from_ycbcr(planes[0], planes[1], planes[2]) if is_ycbcr else planes)
+
+
+@inlined
+def _from_ycbcr(luma: Any, cb: Any, cr: Any) -> Any:
+    cb, cr = cb - MIDDLE_LEVEL, cr - MIDDLE_LEVEL
+    red, blue = cr * _RED_OF_CR + _HALF, cb * _BLUE_OF_CB + _HALF
+    green = cb * _GREEN_OF_CB + cr * _GREEN_OF_CR + _HALF
+    return luma + (red >> FACTOR_BITS), luma + (green >> FACTOR_BITS), luma + (blue >> FACTOR_BITS)

@@ -1,0 +1,81 @@
+"""The inverse cosine transform of LANES blocks at once, one in each lane, so that nothing is ever transposed.
+
+It is the algorithm of Loeffler, Ligtenberg and Moschytz, with libjpeg's precision and rounding, and so its pixels.
+"""
+
+import math
+from typing import Any
+
+from feedline.core.jit import helper, inlined
+from feedline.core.ragged import Array
+from feedline.vision.jpeg.header import BLOCK_SIDE, BLOCK_SIZE
+from feedline.vision.kernels.integers import load_integers, store_integers, store_levels
+from feedline.vision.kernels.simd import LANES
+
+CONSTANT_BITS = 13
+#: The precision that the first pass keeps for the second. The two together also multiply by 8.
+EXTRA_BITS, GAIN_BITS = 2, 3
+MIDDLE_LEVEL = 128
+_DOWN_BITS, _ACROSS_BITS = CONSTANT_BITS - EXTRA_BITS, CONSTANT_BITS + EXTRA_BITS + GAIN_BITS
+_DOWN_BIAS = 1 << (_DOWN_BITS - 1)
+_ACROSS_BIAS = (MIDDLE_LEVEL << _ACROSS_BITS) + (1 << (_ACROSS_BITS - 1))
+
+
+def _cosines(*sixteenths: int) -> int:
+    """The sum of the cosines of so many sixteenths of pi, less those of the negative ones, times the root of 2."""
+    total = sum(math.copysign(math.cos(angle * math.pi / 16), angle) for angle in sixteenths)
+    return round(math.sqrt(2) * total * 2**CONSTANT_BITS)
+
+
+# The factor of each input, or of the sum of several.
+_OF_2_6, _OF_2, _OF_6 = _cosines(6), _cosines(2, -6), _cosines(-2, -6)
+_OF_1, _OF_3 = _cosines(1, 3, -5, -7), _cosines(1, 3, 5, -7)
+_OF_5, _OF_7 = _cosines(1, 3, -5, 7), _cosines(-1, 3, 5, -7)
+_OF_1_7, _OF_3_5, _OF_3_7, _OF_1_5 = _cosines(7, -3), _cosines(-1, -3), _cosines(-3, -5), _cosines(5, -3)
+_OF_ALL_ODD = _cosines(3)
+
+
+@helper
+def transform_strip(strips: Array, start: int, quanta: Array, between: Array, out: Array, at: int, stride: int) -> None:
+    """Write a strip's blocks side by side as 8 rows of `out`, and clear the strip for the next."""
+    for x in range(BLOCK_SIDE):
+        column = _inverse(_each(_dequantized, (strips, start, quanta, x)), _DOWN_BIAS, _DOWN_BITS)
+        for y in range(BLOCK_SIDE):
+            store_integers(between, (y * BLOCK_SIDE + x) * LANES, column[y])
+    strips[start : start + BLOCK_SIZE * LANES] = 0
+    for y in range(BLOCK_SIDE):
+        store_levels(out, at + y * stride, _inverse(_each(_in_row, (between, y)), _ACROSS_BIAS, _ACROSS_BITS))
+
+
+@inlined
+def _dequantized(y: int, strips: Array, start: int, quanta: Array, x: int) -> Any:
+    return load_integers(strips, start + (y * BLOCK_SIDE + x) * LANES) * quanta[y * BLOCK_SIDE + x]
+
+
+@inlined
+def _in_row(x: int, between: Array, y: int) -> Any:
+    return load_integers(between, (y * BLOCK_SIDE + x) * LANES)
+
+
+@inlined
+def _each(item: Any, arguments: Any) -> Any:
+    first = item(0, *arguments), item(1, *arguments), item(2, *arguments), item(3, *arguments)
+    return (*first, item(4, *arguments), item(5, *arguments), item(6, *arguments), item(7, *arguments))
+
+
+@inlined
+def _inverse(inputs: Any, bias: int, bits: int) -> Any:
+    in0, in1, in2, in3, in4, in5, in6, in7 = inputs
+    total, difference = ((in0 + in4) << CONSTANT_BITS) + bias, ((in0 - in4) << CONSTANT_BITS) + bias
+    shared = (in2 + in6) * _OF_2_6
+    outer, inner = shared + in2 * _OF_2, shared + in6 * _OF_6
+    even0, even1, even2, even3 = total + outer, difference + inner, difference - inner, total - outer
+
+    shared = (in1 + in3 + in5 + in7) * _OF_ALL_ODD
+    of_1_7, of_3_5 = (in1 + in7) * _OF_1_7, (in3 + in5) * _OF_3_5
+    of_3_7, of_1_5 = (in3 + in7) * _OF_3_7 + shared, (in1 + in5) * _OF_1_5 + shared
+    odd0, odd1 = in1 * _OF_1 + of_1_7 + of_1_5, in3 * _OF_3 + of_3_5 + of_3_7
+    odd2, odd3 = in5 * _OF_5 + of_3_5 + of_1_5, in7 * _OF_7 + of_1_7 + of_3_7
+
+    first = (even0 + odd0) >> bits, (even1 + odd1) >> bits, (even2 + odd2) >> bits, (even3 + odd3) >> bits
+    return (*first, (even3 - odd3) >> bits, (even2 - odd2) >> bits, (even1 - odd1) >> bits, (even0 - odd0) >> bits)
