@@ -6,13 +6,14 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from feedline.conversion import sameness
 from feedline.conversion.packing import Conform, Pack
 from feedline.conversion.ray_tasks import run_on_ray
 from feedline.conversion.reading import Reader
 from feedline.conversion.receipts import Receipt, take_stock
 from feedline.conversion.writing import Job
-from feedline.core.columns import size_in_bytes
 from feedline.core.errors import UsageError
 from feedline.core.progress import progress_bar
 from feedline.core.random import digest
@@ -24,6 +25,7 @@ from feedline.engine.scan import schedule_for
 from feedline.engine.stages import Stage
 from feedline.formats.shards import layout
 from feedline.formats.shards.manifest import MANIFEST, Manifest, shard_name
+from feedline.formats.shards.places import OFFSET_BYTES
 from feedline.formats.shards.staging import Staging, check_free, settle, staged
 from feedline.formats.shards.writer import ShardWriter
 from feedline.formats.writers import WRITTEN_NAME, RecordWriter
@@ -69,7 +71,7 @@ class Conversion:
         self._schema = pipeline.sample_schema()
         if not self._schema:
             raise UsageError("the dataset has no records, so its columns are unknown and there is nothing to convert")
-        sizes = [size_in_bytes(chunk.rows) for chunk in pipeline.probe()]
+        sizes = [sum(map(_stored_size, chunk.rows.values())) for chunk in pipeline.probe()]
         self._row_bytes = max(sum(sizes) // max(len(sizes), 1), 1)
         self._count = self.shards or -(-(self._length or 1) * self._row_bytes // SHARD_BYTES)
 
@@ -138,3 +140,12 @@ class Conversion:
     def _check_free(self, names: Sequence[str]) -> None:
         if not self.overwrite:
             check_free(self.output, names)
+
+
+def _stored_size(value: Any) -> int:
+    """From the content alone, since it decides the bytes written. A string's size in memory changes as it is used."""
+    if isinstance(value, list | tuple):
+        return OFFSET_BYTES + sum(map(_stored_size, value))
+    if isinstance(value, str | bytes):
+        return OFFSET_BYTES + len(value)
+    return int(value.nbytes if hasattr(value, "nbytes") else np.asarray(value).nbytes)

@@ -8,9 +8,8 @@ from feedline.conversion.receipts import Receipt
 from feedline.conversion.writing import Advance, Job
 from feedline.core.errors import WorkerError
 from feedline.engine.cluster import connected_ray
+from feedline.engine.ray_pool import RETRIES, cluster_workers
 
-#: How often a shard is tried again after its worker or its node has died.
-RETRIES = 3
 MAX_TASKS_AT_ONCE = 10_000
 #: How long a failed conversion waits for its other tasks to stop, before it tidies up.
 STOP_SECONDS = 10
@@ -19,6 +18,8 @@ STOP_SECONDS = 10
 def run_on_ray(job: Job, earlier: Mapping[int, Receipt], workers: int | None, advance: Advance) -> list[Receipt]:
     """At most `workers` tasks run at once, each on one CPU."""
     ray = connected_ray()
+    if workers is None:
+        cluster_workers()  # which raises if no task could ever run
     try:
         shared = ray.put(job)
     except Exception as error:

@@ -1,14 +1,17 @@
 """The rows of a conversion, or of any of its shards, in steps that do not depend on who reads them."""
 
+import threading
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 
 from feedline.conversion.dealing import Rows
 from feedline.conversion.sameness import row_fingerprints
+from feedline.core.fetching import Ranges, fetch_from, reach_of
 from feedline.core.source import Draw, Picks, Stream
 from feedline.engine.chunk import Chunk
 from feedline.engine.jobs import BatchMaker
@@ -25,6 +28,7 @@ from feedline.order.steps import Batch
 from feedline.order.streamed import StreamSchedule
 
 FINGERPRINTS = f"{HIDDEN}.fingerprints"
+MAX_FETCHED_ROWS = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -64,15 +68,45 @@ class Reader:
     def _deals(self, pipeline: Pipeline, spans: Sequence[range], steps_at_once: Callable[[], int]) -> Iterator[Deal]:
         draw = Draw(self.seed)
         run = share_out(self.recipe.order, Arranger(draw, pipeline.records), self.rank, self.world, Cursor()).mine
+
+        def picks_at(span: range) -> Picks:
+            positions = np.arange(span.start, span.stop)
+            return Picks(*run.at(positions, np.zeros_like(positions)), draw)
+
         rows_left = sum(map(len, spans))
-        for span in spans:
+        for span in _fetched_ahead(pipeline, spans, picks_at, self.step_rows):
             while span:
                 rows = min(self.step_rows * steps_at_once(), len(span))
-                positions = np.arange(span.start, span.start + rows)
-                picks = Picks(*run.at(positions, np.zeros_like(positions)), draw)
                 cuts = np.append(np.arange(0, rows, self.step_rows), rows)
-                yield Deal(picks, cuts, None, lambda _: Cursor(), steps_left=rows_left / self.step_rows)
+                yield Deal(picks_at(span[:rows]), cuts, None, lambda _: Cursor(), steps_left=rows_left / self.step_rows)
                 span, rows_left = span[rows:], rows_left - rows
+
+
+def _fetched_ahead(
+    pipeline: Pipeline, spans: Sequence[range], picks_at: Callable[[range], Picks], step_rows: int
+) -> Iterator[range]:
+    """The spans, in whole steps. While one is dealt, a remote source fetches the next, and never more."""
+    reach, stopped = reach_of(pipeline.source), threading.Event()
+    if not reach.ahead:
+        yield from spans
+        return
+
+    def fetch(span: range) -> None:
+        indices = pipeline.chunk(picks_at(span)).picks.indices
+        with suppress(Exception):  # the read that needs those records will fail too, and can name one
+            for _ in fetch_from(pipeline.source, Ranges(indices, indices + 1).merged(), pipeline.plan.columns):
+                if stopped.is_set():
+                    return
+
+    stride = max(min(reach.ahead // 2, reach.at_once, MAX_FETCHED_ROWS) // step_rows, 1) * step_rows
+    pieces = [span[start : start + stride] for span in spans for start in range(0, len(span), stride)]
+    try:
+        for piece, following in pairwise([range(0), *pieces, range(0)]):
+            if following:
+                threading.Thread(target=fetch, args=[following], name="feedline", daemon=True).start()
+            yield piece
+    finally:
+        stopped.set()
 
 
 class _Fingerprinting:

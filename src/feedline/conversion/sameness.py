@@ -21,7 +21,7 @@ from feedline.core.columns import Blobs, Column
 from feedline.core.ragged import Array, Ragged
 from feedline.core.random import derive, digest, key_of
 from feedline.engine.chunk import Chunk
-from feedline.engine.maps import OpStage
+from feedline.engine.ops import OpStage
 from feedline.engine.stages import Stage
 from feedline.storage.checksum import checksums
 

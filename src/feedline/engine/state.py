@@ -1,5 +1,6 @@
 """A loader's saved state. This is a stored format: every later release must load it."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import asdict, fields
 from typing import Any
@@ -10,6 +11,9 @@ from feedline.order.cursor import Cursor
 from feedline.order.steps import Move, Order, Repeat, Shard, Shuffle, Slice
 
 VERSION = 1
+#: A schedule keeps a few numbers for each rank, and multiplies a cursor's counts in 64 bits.
+MAX_WORLD, MAX_COUNT = 1 << 20, 1 << 56
+_LIMITS = {"seed": math.inf, "world": MAX_WORLD}
 
 
 def save(pipeline: Pipeline, seed: int, cursor: Cursor) -> dict[str, Any]:
@@ -25,7 +29,7 @@ def load(pipeline: Pipeline, saved: Mapping[str, Any]) -> tuple[int, Cursor]:
         raise UsageError(f"this state has version {saved['version']}: upgrade Feedline to load it")
     for name, example in expected.items():
         value = saved.get(name)
-        if type(value) is not type(example) or (isinstance(value, int) and value < 0):
+        if type(value) is not type(example) or (type(value) is int and not 0 <= value <= _LIMITS.get(name, MAX_COUNT)):
             raise UsageError(f"this state is damaged: its {name!r} is {value!r}")
     if saved["fingerprint"] != expected["fingerprint"]:
         raise UsageError(

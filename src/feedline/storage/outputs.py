@@ -18,10 +18,12 @@ from feedline.storage.publish import sole_writer, sync
 
 Result = TypeVar("Result")
 
-#: An object has at most 10,000 parts. Files that fill side by side use small ones, since each holds its own.
+MAX_PARTS = 10_000
+#: Files that fill side by side use small parts, since each holds its own.
 PART_BYTES, SMALL_PART_BYTES, PARTS_AT_ONCE = 32 << 20, 8 << 20, 4
-#: S3 copies no larger object by itself.
-MAX_COPIED_BYTES = 5 * 10**9
+#: Larger objects are copied through this machine. So are all of Azure's, which may answer before its copy is done.
+MAX_COPIED_BYTES = 2 << 30
+COPYING_SCHEMES = ("s3", "gs")
 REQUESTS_AT_ONCE = 16
 
 
@@ -85,14 +87,16 @@ class Transfer(ABC):
 def output_at(location: str | os.PathLike[str], options: Mapping[str, Any] | None, scratch: str) -> Output:
     """`scratch` is the subfolder for drafts on a disk, from which they move without being copied."""
     if not stores.is_url(location):
-        return Folder(Path(location).expanduser().absolute(), scratch)
+        if os.fspath(location).startswith(tuple(f"{scheme}:/" for scheme in stores.SCHEMES)):
+            raise UsageError("the output looks like a URL that has lost a slash: pass it as text, not as a Path")
+        return LocalFolder(Path(location).expanduser().absolute(), scratch)
     store, key = stores.locate(os.fspath(location), options)
     if store.is_web:
         raise UsageError(f"{store.url(key)} is on a web server: convert to a folder, or to s3://, gs:// or az://")
-    return Bucket(store, key)
+    return RemoteFolder(store, key)
 
 
-class Folder(Output):
+class LocalFolder(Output):
     is_remote = False
 
     def __init__(self, path: Path, scratch: str) -> None:
@@ -172,7 +176,7 @@ class _Move(Transfer):
         return size
 
 
-class Bucket(Output):
+class RemoteFolder(Output):
     """The objects under one prefix."""
 
     is_remote = True
@@ -210,10 +214,15 @@ class Bucket(Output):
     def copy(self, source: str, name: str) -> None:
         client, source = self._store.client, self._key(source)
         with self._store.errors(key := self._key(name), "cannot be written"):
-            if client.head(source)["size"] <= MAX_COPIED_BYTES:
+            size = client.head(source)["size"]
+            if size <= MAX_COPIED_BYTES and self._store.root.startswith(COPYING_SCHEMES):
                 client.copy(source, key)
-            else:
-                client.put(key, iter(client.get(source)), chunk_size=PART_BYTES, max_concurrency=1)
+                return
+            step = max(SMALL_PART_BYTES, size // MAX_PARTS + 1)
+            copy = _open_object(self._store, key, step, 1)
+            for start in range(0, size, step):
+                copy.write(client.get_range(source, start=start, end=min(start + step, size)))
+            copy.close()
 
     def delete(self, names: Iterable[str]) -> None:
         self.each(self._delete, [self._key(name) for name in names])
@@ -238,13 +247,18 @@ class Bucket(Output):
         return f"{self._prefix}/{name}".strip("/")
 
 
+def _open_object(store: stores.Store, key: str, part_bytes: int, parts_at_once: int) -> Any:
+    """It appears when it is closed, and never if it is only dropped."""
+    import obstore
+
+    return obstore.open_writer(store.client, key, buffer_size=part_bytes, max_concurrency=parts_at_once)
+
+
 class _Upload(Transfer):
     def __init__(self, draft: Path, store: stores.Store, key: str, part_bytes: int, parts_at_once: int) -> None:
-        import obstore
-
         self._draft, self._store, self._key = draft, store, key
         self._part_bytes, self._sent = part_bytes, 0
-        self._object = obstore.open_writer(store.client, key, buffer_size=part_bytes, max_concurrency=parts_at_once)
+        self._object = _open_object(store, key, part_bytes, parts_at_once)
 
     def drain(self) -> None:
         if self._draft.exists() and self._draft.stat().st_size >= self._part_bytes:

@@ -4,8 +4,8 @@ import json
 import re
 import sqlite3
 import struct
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -60,7 +60,7 @@ class Writer(RecordWriter):
         self._description, self._indexed = description, indexed
         self._addresses = list(names)
         self._groups: list[list[int]] = []  # each one's first row, end row, and bytes of blobs and of scalars
-        with closing(sqlite3.connect(f"{self.path}.db")) as database, database:
+        with self._database() as database:
             columns = ", ".join(f"{name} INT NOT NULL" for name in _PLACES)
             for place, name in enumerate(indexed):
                 columns += f', INC_{place} INT, "{name}_0" {_SQL_TYPES[self._fields[name]["type"]]}'
@@ -90,7 +90,7 @@ class Writer(RecordWriter):
                     place += [2 * number + kind, group[2 + kind], group[2 + kind] + len(part)]
                     group[2 + kind] += len(part)
                 places.append([*place, *(v for name in self._indexed for v in (0, np.asarray(sample[name]).item()))])
-        with closing(sqlite3.connect(f"{self.path}.db")) as database, database:
+        with self._database() as database:
             database.execute("PRAGMA synchronous = OFF")
             marks = ", ".join("?" * (len(_PLACES) + 2 * len(self._indexed)))
             database.executemany(f"INSERT INTO INDEXES VALUES({marks})", places)
@@ -133,6 +133,14 @@ class Writer(RecordWriter):
         with self.path.open("r+b") as file:
             file.write(struct.pack("<Q", len(text)) + text)
             file.truncate(max(file.seek(0, 2), HEADER_BYTES))
+
+    @contextmanager
+    def _database(self) -> Iterator[sqlite3.Connection]:
+        try:
+            with closing(sqlite3.connect(f"{self.path}.db")) as database, database:
+                yield database
+        except sqlite3.OperationalError as error:  # which is how it reports a full disk
+            raise OSError(f"{self.path.name}.db: {error}") from error
 
     def _blob(self, sample: Sample) -> bytes:
         parts = []

@@ -21,7 +21,7 @@ from feedline.core.errors import DataError, FeedlineError, UsageError
 from feedline.core.random import digest
 from feedline.formats.shards.manifest import MANIFEST, STAGING, Manifest
 from feedline.formats.target import listing
-from feedline.storage.outputs import Folder, Output
+from feedline.storage.outputs import LocalFolder, Output
 
 DRAFTS, RECEIPTS, CLAIM = (f"{STAGING}/.{name}" for name in ("drafts", "receipts", "claim"))
 #: The staged files are the folder's dataset; or they are one of its datasets, beside those with other prefixes.
@@ -127,7 +127,7 @@ def settle(output: Output) -> None:
             _clear(output)
         elif output.read(marker) is not None:
             raise DataError(f"{output}/{marker} is damaged: the files beside it are the dataset, so move them up")
-    if isinstance(output, Folder) and (manifest := _current(output)) and manifest.replacing is not None:
+    if isinstance(output, LocalFolder) and (manifest := _current(output)) and manifest.replacing is not None:
         for shard in manifest.shards:
             manifest.path_of(output.path, shard).replace(output.path / shard.file)
         output.delete(manifest.replacing)
