@@ -179,6 +179,23 @@ def test_fused_ops_give_what_they_give_one_by_one(rate, format, length, crop, of
     assert gap(fl.from_items([{"audio": data}]).map([M.Decode(16000), *rest])[0]["audio"], expected) == 0
 
 
+@pytest.mark.parametrize(("rate", "bits"), [(44100, 320_000), (44100, 32_000), (24000, 8000), (8000, 16_000)])
+@pytest.mark.parametrize("is_counted", [True, False])
+def test_a_crop_of_an_mp3_is_that_of_a_sequential_decode(rate, bits, is_counted):
+    samples = sound(60_000) * (np.arange(60_000) % 9000 > 6000)  # silence fills the reservoir that bursts then use
+    with av.open(buffer := io.BytesIO(), "w", "mp3", {"write_xing": str(int(is_counted))}) as container:
+        stream = container.add_stream("libmp3lame", rate, bit_rate=bits)
+        frame = av.AudioFrame.from_ndarray(samples, "fltp", "stereo")
+        frame.sample_rate = rate
+        container.mux(stream.encode(frame) + stream.encode())
+    with av.open(io.BytesIO(data := buffer.getvalue())) as container:
+        whole = np.hstack([frame.to_ndarray() for frame in container.decode()])
+    assert gap(M.Decode()(data), whole) == 0
+    for offset in range(0, 59_000, 1013):
+        crop = fl.from_items([{"audio": data}]).map([M.Decode(), M.CropOrPad(700, offset)])[0]["audio"]
+        assert gap(crop, whole[:, offset : offset + 700]) == 0, offset
+
+
 @pytest.fixture
 def folder(tmp_path):
     for name, rate, channels in [("cat/a.wav", 8000, 1), ("cat/b.FLAC", 16000, 2), ("dog/c.mp3", 44100, 2)]:

@@ -9,6 +9,7 @@ from films import X264, X265, all_frames, remux, scenes, write_video
 from helpers import encode, pillow_rgb, printed_by, values_of
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from servers import s3  # noqa: F401
 
 import feedline as fl
 from feedline import vision as V
@@ -140,6 +141,22 @@ def test_image_ops_draw_once_for_a_clip(film):
     for place in range(4):
         (frames,) = fl.from_arrays({"image": film[1][place::4]}).map(ops).batch(15)
         assert np.array_equal(batch["video"][:, place], frames["image"])
+
+
+def test_a_decoder_carries_nothing_from_one_video_to_the_next(tmp_path):
+    kinds = [{}, {}, {"options": OPEN_GOP}, {"options": {"crf": "40"}}, {"colorspace": 1}, VIDEOS["hevc.mp4"]]
+    paths = [write_video(tmp_path / f"{seed}.mp4", 30, seed=seed, **kind) for seed, kind in enumerate(kinds)]
+    paths.append(write_video(tmp_path / "in-band.mp4", 30, options={"x264-params": f"{X264}:repeat-headers=1"}))
+    frames = list(map(all_frames, paths))
+    for clip in fl.open(paths, sequence_length=2, origins=True).shuffle().loader(workers=0):
+        assert np.array_equal(clip["video"], frames[clip["video_index"]][clip["first_frame"] :][:2])
+
+
+def test_remote_videos(tmp_path, s3):  # noqa: F811
+    frames = [all_frames(write_video(tmp_path / name, 16)) for name in ("a/1.mp4", "b/2.ts")]
+    (batch,) = fl.open(s3.upload(tmp_path), storage_options=s3.options).batch(2)
+    assert batch["label"].tolist() == [0, 1]
+    assert np.array_equal(batch["video"], frames)
 
 
 def test_a_state_is_for_one_way_of_cutting(film):

@@ -39,6 +39,14 @@ def decoder_options(decoder: str) -> dict[str, str]:
 
 
 @contextmanager
+def decoding_errors() -> Iterator[None]:
+    try:
+        yield
+    except av.FFmpegError as error:
+        raise DataError(f"the file is damaged, or cannot be decoded: {error.strerror}") from None
+
+
+@contextmanager
 def open_stream(file: BinaryIO, kind: str) -> Iterator[Any]:
     """The file's main stream of "video" or "audio"."""
     size = file.seek(0, io.SEEK_END)
@@ -49,15 +57,12 @@ def open_stream(file: BinaryIO, kind: str) -> Iterator[Any]:
         container = av.open(file, "r", container_options=allowed, options=_LIMITS, metadata_errors="replace")
     except (av.FFmpegError, OSError):  # the second from a seek to before the start
         raise DataError(f"the file is damaged, or holds no {kind} in a container that Feedline opens") from None
-    with container:
+    with container, decoding_errors():
         stream = container.streams.best(kind)  # type: ignore[arg-type]
         if stream is None or stream.codec_context is None or stream.disposition & stream.disposition.attached_pic:
             raise DataError(f"the file has no {kind} that can be decoded")
         stream.codec_context.options = decoder_options(stream.codec_context.name)
-        try:
-            yield stream
-        except av.FFmpegError as error:
-            raise DataError(f"the file is damaged, or cannot be decoded: {error.strerror}") from None
+        yield stream
         if "mov" in container.format.name and any(entry.pos + entry.size > size for entry in stream.index_entries):
             raise DataError("the file is truncated: its index points past its end")
 

@@ -2,12 +2,13 @@
 
 import io
 import struct
+from typing import Any
 
 import numpy as np
 
-from feedline.core.containers import RIFF_CHUNK, UNKNOWN_SIZES_FROM, av, open_stream
+from feedline.core.containers import RIFF_CHUNK, UNKNOWN_SIZES_FROM, av, decoding_errors, open_stream
 from feedline.core.errors import DataError
-from feedline.core.ragged import Array
+from feedline.core.ragged import Array, offsets_of
 from feedline.media.signal import MAX_RATE, Signal, check_size
 
 RIFF_HEADER_BYTES = 12
@@ -18,6 +19,10 @@ PLAIN_TYPES = {(PCM, 8): "u1", (PCM, 16): "<i2", (PCM, 32): "<i4", (IEEE_FLOAT, 
 #: An MP3's length is a guess unless its first frame has one of these, and then it may include two frames of padding.
 MP3_COUNT_TAGS, MP3_PADDING = (b"Xing", b"Info"), 2 * 1152
 MP3_FIRST_FRAME_BYTES = 1441
+#: An MP3 frame may keep its data in the frames before it, and its samples overlap with theirs.
+MP3_RESERVOIR_BYTES, MP3_MAX_HEADER_BYTES, MP3_OVERLAPPING_FRAMES = 511, 38, 2
+#: How many packets at the end may hold padding.
+PADDED_PACKETS = 8
 VORBIS_BLOCK = 4096
 
 
@@ -52,46 +57,81 @@ def _plain_wav(data: memoryview) -> Signal | None:
 
 def _decoded(data: memoryview) -> Signal:
     with open_stream(io.BytesIO(data), "audio") as stream:
-        fifo, start, failure = av.AudioFifo(), 0, None
-        channels = stream.layout.nb_channels
-        for packet in stream.container.demux(stream):
-            start = start or packet.pos or 0
-            if failure and packet.size:
-                raise failure
-            try:
-                frames = packet.decode()
-            except av.InvalidDataError as error:
-                if stream.container.format.name != "mp3":
-                    raise
-                failure, frames = error, []  # forgiven at the very end, where tags of many kinds stand
-            for frame in frames:
-                frame.pts = None
+        decoder, container = stream.codec_context, stream.container.format.name
+        packets = [packet for packet in stream.container.demux(stream) if packet.size]
+        if not packets:
+            raise DataError("the file has no samples")
+        samples_in_a_tick = float(stream.time_base * stream.rate)
+        stated = round((stream.duration or 0) * samples_in_a_tick)
+        if container == "mp3":
+            first_frame = bytes(data[: packets[0].pos][-MP3_FIRST_FRAME_BYTES:])
+            promised = stated - MP3_PADDING if any(tag in first_frame for tag in MP3_COUNT_TAGS) else 0
+            return _on_demand(decoder, _without_tag(decoder, packets), samples_in_a_tick, promised, MP3_RESERVOIR_BYTES)
+        if container == "flac":
+            return _on_demand(decoder, packets, samples_in_a_tick, stated, 0)
+        samples, rate = _samples_in(decoder, [*packets, None])
+    # FFmpeg leaves the padding on a Vorbis stream of a single page.
+    is_padded = (container, decoder.name) == ("ogg", "vorbis") and 0 < samples.shape[1] - stated < VORBIS_BLOCK
+    return _signal(samples[:, :stated] if is_padded else samples, rate)
+
+
+def _without_tag(decoder: Any, packets: list[Any]) -> list[Any]:
+    """Tags of many kinds stand at the end of an MP3, and come out as one more packet."""
+    decoder.flags2 |= av.codec.context.Flags2.skip_manual  # so that every packet gives all its samples
+    try:
+        return packets if decoder.decode(packets[-1]) else packets[:-1]
+    except av.InvalidDataError:
+        return packets[:-1]
+
+
+def _on_demand(decoder: Any, packets: list[Any], samples_in_a_tick: float, promised: int, reservoir: int) -> Signal:
+    """Decodes only the packets that are asked for, after those that hold the `reservoir` bytes that they may borrow."""
+    paddings = [_padding_of(packet) for packet in packets[:1] + packets[1:][-PADDED_PACKETS:]]
+    durations = np.rint(np.array([packet.duration or 0 for packet in packets]) * samples_in_a_tick)
+    starts = offsets_of(durations) - sum(before for before, _ in paddings)
+    length = max(int(starts[-1]) - sum(after for _, after in paddings), 0)
+    if length < max(promised, 1):
+        raise DataError(f"the file is truncated or damaged: it has {length:,} of {promised:,} samples")
+    form = decoder.layout.nb_channels, decoder.sample_rate
+
+    def compute(start: int, stop: int) -> Array:
+        first, last = int(starts.searchsorted(start, "right")) - 1, int(starts.searchsorted(stop))
+        if reservoir:
+            first, borrowed = max(first - MP3_OVERLAPPING_FRAMES, 0), 0
+            while first and borrowed < reservoir:
+                first -= 1
+                borrowed += max(packets[first].size - MP3_MAX_HEADER_BYTES, 0)
+        decoder.flush_buffers()
+        samples, rate = _samples_in(decoder, packets[first:last])
+        if (len(samples), rate) != form or samples.shape[1] != starts[last] - starts[first]:
+            raise DataError("the file is damaged, or its rate or its channels change along the way")
+        return _signal(samples, rate).compute(start - starts[first], stop - starts[first])
+
+    return Signal((form[0], length), compute, form[1])
+
+
+def _padding_of(packet: Any) -> tuple[int, int]:
+    """The samples that the encoder added before and after the sound."""
+    has_any = packet.has_sidedata("skip_samples")
+    return struct.unpack_from("<II", packet.get_sidedata("skip_samples")) if has_any else (0, 0)
+
+
+def _samples_in(decoder: Any, packets: list[Any]) -> tuple[Array, int]:
+    """Shaped (channels, samples) in the decoder's own type, and their rate."""
+    fifo, count, channels = av.AudioFifo(), 0, decoder.layout.nb_channels
+    with decoding_errors():
+        for packet in packets:
+            for frame in decoder.decode(packet):
+                frame.pts, count = None, count + frame.samples
+                check_size(count * channels)
                 try:
                     fifo.write(frame)
                 except ValueError:
                     raise DataError("its rate or its channels change along the way") from None
-                check_size(fifo.samples * channels)
-        stated = round((stream.duration or 0) * stream.time_base * stream.rate)
-        promised = _promised_samples(stream.container.format.name, stated, data[:start])
-        # FFmpeg leaves the padding on a Vorbis stream of a single page.
-        is_padded = (stream.container.format.name, stream.name) == (
-            "ogg",
-            "vorbis",
-        ) and 0 < fifo.samples - stated < VORBIS_BLOCK
-    if fifo.samples < promised:
-        raise DataError(f"the file is truncated or damaged: it has {fifo.samples:,} of {promised:,} samples")
-    if (whole := fifo.read(stated if is_padded else 0)) is None:
+    if (whole := fifo.read()) is None:
         raise DataError("the file has no samples")
     samples = whole.to_ndarray()
-    return _signal(samples if whole.format.is_planar else samples.reshape(whole.samples, -1).T, whole.sample_rate)
-
-
-def _promised_samples(container: str, stated: int, before: memoryview) -> int:
-    """How many there must be at least, where the bytes `before` the first packet say so."""
-    if container == "mp3":
-        is_counted = any(tag in bytes(before[-MP3_FIRST_FRAME_BYTES:]) for tag in MP3_COUNT_TAGS)
-        return stated - MP3_PADDING if is_counted else 0
-    return stated if container == "flac" else 0
+    return samples if whole.format.is_planar else samples.reshape(whole.samples, -1).T, whole.sample_rate
 
 
 def _signal(samples: Array, rate: int) -> Signal:

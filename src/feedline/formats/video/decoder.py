@@ -1,5 +1,6 @@
 """Decodes chosen frames of a video, and as little else as they allow."""
 
+import threading
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
@@ -15,6 +16,7 @@ from feedline.storage.indexes import Copy, Index
 
 #: Packets are read through a buffer, since a system call for each would hand over the GIL.
 BUFFER_BYTES = 256 << 10
+_idle = threading.local()
 
 
 def size_of(table: Index, orient: bool) -> tuple[int, int]:
@@ -64,8 +66,7 @@ def _frames(table: Index, start: int, wanted: Collection[int]) -> Iterator[Any]:
     frames, starts, sizes = (table.arrays[name] for name in ("frames", "starts", "sizes"))
     # A frame may go on in the packets that give none of their own.
     stop = int(frames[frames > max(wanted)].min(initial=len(sizes)))
-    decoder = _decoder(table)
-    with _packets_file(table) as file:
+    with _decoder(table) as decoder, _packets_file(table) as file:
         for number, is_spare in enumerate(table.arrays["is_spare"][start:stop].tolist(), start):
             if number in wanted or not is_spare:
                 packet = av.Packet(int(sizes[number]))  # with the padding that decoders read into
@@ -74,7 +75,7 @@ def _frames(table: Index, start: int, wanted: Collection[int]) -> Iterator[Any]:
                     raise DataError("the file is truncated")
                 packet.pts = number
                 yield from decoder.decode(packet)
-    yield from decoder.decode(None)
+        yield from decoder.decode(None)
 
 
 @contextmanager
@@ -87,14 +88,20 @@ def _packets_file(table: Index) -> Iterator[Any]:
         yield file
 
 
-def _decoder(table: Index) -> Any:
-    """A new one is cheap beside a clip, and no clip's pixels can then depend on what was decoded before it."""
-    decoder: Any = av.CodecContext.create(table.facts["decoder"], "r")
-    decoder.options = decoder_options(decoder.name)
-    decoder.extradata = table.arrays["header"].tobytes() or None
-    for name, value in table.facts["settings"].items():
-        setattr(decoder, name, value)
-    return decoder
+@contextmanager
+def _decoder(table: Index) -> Iterator[Any]:
+    """Each thread keeps its last, whose frame buffers then serve any video that is set up in just the same way."""
+    setup = name, header, settings = table.facts["decoder"], table.arrays["header"].tobytes(), table.facts["settings"]
+    idle_setup, decoder = vars(_idle).pop("last", (None, None))
+    if idle_setup != setup:
+        decoder = av.CodecContext.create(name, "r")
+        decoder.options, decoder.extradata = decoder_options(name), header or None
+        for setting, value in settings.items():
+            setattr(decoder, setting, value)
+    yield decoder
+    if table.facts["shares_decoders"]:
+        decoder.flush_buffers()
+        _idle.last = setup, decoder
 
 
 def _write(table: Index, frame: Any, targets: list[Array], orient: bool) -> None:

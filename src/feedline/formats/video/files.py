@@ -72,7 +72,7 @@ class VideoFiles(Videos):
     def _tables(self, paths: list[Path]) -> dict[Path, Index]:
         present = [path for path in paths if path.is_file()]  # opening a pipe would block for ever
         absent = dict.fromkeys(paths, Index(facts={"damage": "it is missing, or is not a regular file"}))
-        tables = self._cache.get("video", present, build_table) if present else []
+        tables = self._cache.get("video packets", present, build_table) if present else []
         return absent | dict(zip(present, tables, strict=True))
 
 

@@ -38,6 +38,7 @@ class Packets(NamedTuple):
     may_start: Array
     layers: Array
     is_spare: Array  # within its layer
+    is_bare: Array
 
 
 def build_table(building: Building) -> Index:
@@ -84,8 +85,10 @@ def _build(building: Building) -> Index:
         "keys": keys.astype(np.int32),
         "key_frames": np.maximum.accumulate(key_frames).astype(np.int32),
     }
+    # For 4:4:4, FFmpeg also remembers which x264 made the video.
+    shares_decoders = bool(packets.is_bare.all()) and "444" not in first_frame.format.name
     facts |= {"size": [first_frame.height, first_frame.width], "turn": _turn_of(first_frame)}
-    return Index(arrays, facts | {"first_packet": int(packets.is_key.argmax())})
+    return Index(arrays, facts | {"first_packet": int(packets.is_key.argmax()), "shares_decoders": shares_decoders})
 
 
 @contextmanager

@@ -20,6 +20,8 @@ class Role(NamedTuple):
     layer: int = 0
     #: No frame in its temporal layer refers to it, though one in a higher layer may.
     is_spare: bool = False
+    #: It sets nothing that a decoder would remember after a flush.
+    is_bare: bool = False
 
 
 def role_of(codec: str, header: bytes, packet: memoryview) -> Role:
@@ -30,9 +32,9 @@ def role_of(codec: str, header: bytes, packet: memoryview) -> Role:
         kind = first & 0x1F if codec == "h264" else first >> 1 & 0x3F
         if codec == "h264" and kind in (H264_SLICE, H264_IDR):
             is_referred_to = first & 0x60
-            return Role(kind == H264_IDR or second in H264_INTRA_STARTS, 0, is_bare and not is_referred_to)
+            return Role(kind == H264_IDR or second in H264_INTRA_STARTS, 0, is_bare and not is_referred_to, is_bare)
         if codec == "hevc" and kind in HEVC_SLICES:
-            return Role(kind in HEVC_RANDOM_ACCESS, second & 7, is_bare and kind in HEVC_UNUSED_SLICES)
+            return Role(kind in HEVC_RANDOM_ACCESS, second & 7, is_bare and kind in HEVC_UNUSED_SLICES, is_bare)
         is_bare &= kind in (H264_REMARKS if codec == "h264" else HEVC_REMARKS)
     return Role(may_start=False)
 
