@@ -6,10 +6,13 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 from helpers import encode, picture, pillow_rgb
 from PIL import Image
 
 import feedline as fl
+from feedline import vision as V
+from feedline.core.source import Picks
 
 
 def feedline(*arguments, cwd=None):
@@ -93,3 +96,46 @@ def test_convert_stores_a_smaller_copy_when_asked(tmp_path):
     assert large["boxes"].tolist() == [[0, 0, 6, 10]]
     assert (small["image"], small["boxes"].tolist()) == (files[1], [[0, 0, 18, 30]])
     assert Image.open(io.BytesIO(png["image"])).format == "JPEG"
+
+
+@pytest.mark.parametrize("format", ["image_folder", "tfrecord"])
+def test_a_cached_crop_index_serves_data_in_place_and_is_never_used_for_other_bytes(tmp_path, monkeypatch, format):
+    monkeypatch.setenv("FEEDLINE_CACHE_DIR", str(tmp_path / "cache"))
+    (folder := tmp_path / "in/cat").mkdir(parents=True)
+    for number in range(200):
+        (folder / f"{number:03}.jpg").write_bytes(encode(picture(32, 64, number), quality=95))
+    if format == "tfrecord":
+        fl.convert(folder, folder := tmp_path / "records", format=format)
+
+    def crops():
+        dataset = fl.open(folder)
+        indexes = dataset.recipe.source.read(Picks.of(range(3)), None)["image"].crop_index_or_blanks()
+        (batch,) = dataset.map([V.Decode(), V.RandomResizedCrop(8)]).batch(200)
+        return (indexes.lengths > 0).tolist(), batch["image"].tobytes()
+
+    _, expected = crops()
+    done = feedline("index", folder, "--crops")
+    assert done.returncode == 0, done.stderr
+    assert crops() == ([True] * 3, expected)
+    if format == "image_folder":
+        (folder / "001.jpg").write_bytes(encode(picture(32, 64, 999), quality=95))
+        indexed, expected = crops()
+        assert indexed == [True, False, True]
+    (shard,) = (tmp_path / "cache").rglob("*.arrow")
+    shard.write_bytes(bytes(shard.stat().st_size))
+    assert crops() == ([False] * 3, expected)
+
+
+@pytest.mark.parametrize(
+    ("columns", "work"),
+    [
+        ({"image": [encode(picture(30, 40))] * 3, "boxes": np.ones((3, 1, 4))}, "decode, random crop to 224"),
+        ({"image": np.zeros((3, 32, 32, 3), np.uint8)}, "read, random crop to 32"),
+        ({"x": range(3)}, "read and batch"),
+    ],
+)
+def test_bench_gives_a_rate_and_a_bottleneck(tmp_path, columns, work):
+    fl.convert(columns, tmp_path)
+    done = feedline("bench", tmp_path, "--seconds", 0.1, "--batch", 2)
+    assert work in done.stdout, done.stderr
+    assert re.search(r"[1-9][0-9,]* a second.*Bottleneck: ", done.stdout, re.DOTALL)

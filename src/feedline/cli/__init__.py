@@ -12,6 +12,7 @@ import feedline as fl
 from feedline.conversion import WRITTEN_FORMATS
 from feedline.engine.recipe import Recipe
 from feedline.formats import open_source
+from feedline.storage.cache import Cache
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
@@ -90,9 +91,16 @@ def index(
     format: Format = None,
     split: Split = None,
     store: Annotated[bool, typer.Option("--store", help="Also put it beside remote data, for all hosts.")] = False,
+    crops: Annotated[bool, typer.Option("--crops", help="Also cache a crop index for its JPEGs.")] = False,
+    root: Root = None,
+    workers: Workers = None,
 ) -> None:
     """Build a dataset's index now, so that no training run waits for it."""
-    name, dataset = _open(source, format, split, None, progress=True, store_index=store)
+    name, dataset = _open(source, format, split, root, progress=True, store_index=store)
+    if crops and name != "feedline":  # whose shards hold theirs
+        from feedline.conversion.crops import cache_crop_indexes
+
+        say(f"The crop index is in {cache_crop_indexes(dataset.recipe.source, Cache(), workers, progress=True)}")
     say(f"{len(dataset):,} {name} records are ready to open")
 
 
@@ -131,6 +139,24 @@ def show(
     found = pictures(_open(source, format, split, root)[1], count, column, seed)
     contact_sheet(found).save(sheet)
     say(f"Saved {len(found)} records to {sheet}")
+
+
+@app.command()
+def bench(
+    source: Source,
+    batch: Annotated[int, typer.Option(min=1, help="Records in a batch.")] = 64,
+    size: Annotated[int | None, typer.Option(min=1, help="The side to crop images to.", show_default="224")] = None,
+    seconds: Annotated[float, typer.Option(min=0, help="How long to time it for.")] = 5.0,
+    format: Format = None,
+    split: Split = None,
+    root: Root = None,
+    workers: Workers = None,
+) -> None:
+    """Time a training pipeline on your data, and name its bottleneck."""
+    from feedline.cli.bench import run_bench
+
+    for line in run_bench(*_open(source, format, split, root), size, batch, seconds, workers):
+        say(line)
 
 
 @app.command()

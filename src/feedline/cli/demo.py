@@ -1,7 +1,6 @@
 """`feedline demo`: the main job from end to end, on the user's images or on some that it draws."""
 
 import tempfile
-import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -11,9 +10,9 @@ from PIL import Image
 
 import feedline as fl
 from feedline import vision
+from feedline.cli.bench import MEAN, STD, timed, training_ops
 from feedline.cli.pictures import Picture, contact_sheet, draw_dataset
 
-MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 BATCH = 64
 SHOWN = 32
 
@@ -30,20 +29,13 @@ def run_demo(folder: Path | None, sheet: Path, most: int, seconds: float, worker
         yield f"Converting {len(source):,} images. The first run ever also compiles the kernels."
         shards = fl.convert(source, Path(scratch, "shards"), workers=workers)
 
-        crop = [vision.Decode(), vision.RandomResizedCrop(224), vision.RandomHorizontalFlip()]
-        finish = [vision.ToTensor(), vision.Normalize(MEAN, STD)]
-        pipeline = shards.shuffle().shard(0, 1).repeat().map(crop + finish, on="image").batch(BATCH)
-        with pipeline.loader(workers=workers) as loader:
-            batches = iter(loader)
-            first = next(batches)
-            count, started = 0, time.perf_counter()
-            while not count or time.perf_counter() - started < seconds:
-                count += len(next(batches)["image"])
-            rate = count / (time.perf_counter() - started)
-        yield f"{rate:,.0f} images/s on {loader.workers} worker(s): decode, random crop to 224, flip, normalise"
+        augmented = shards.map([vision.Decode(), *training_ops()], on="image")
+        stats = timed(augmented, BATCH, seconds, workers)
+        yield f"{stats.rate:,.0f} images/s on {stats.workers} worker(s): decode, random crop to 224, flip, normalise"
+        first = augmented.shuffle().shard(0, 1).repeat().batch(SHOWN).loader(0).peek()
 
-    pixels = np.rint(255 * (first["image"][:SHOWN].transpose(0, 2, 3, 1) * STD + MEAN)).astype(np.uint8)
-    labels: list[Any] = first["label"][:SHOWN].tolist() if "label" in first else [""] * SHOWN
+    pixels = np.rint(255 * (first["image"].transpose(0, 2, 3, 1) * STD + MEAN)).astype(np.uint8)
+    labels: list[Any] = first["label"].tolist() if "label" in first else [""] * SHOWN
     names = dict(enumerate(shards.classes or ()))
     captions = [str(names.get(label, label)) for label in labels]
     contact_sheet(list(map(Picture, map(Image.fromarray, pixels), captions))).save(sheet)

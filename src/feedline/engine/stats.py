@@ -21,6 +21,11 @@ class Stats:
     busy: float = 0.0
 
     @property
+    def rate(self) -> float:
+        """Samples a second."""
+        return self.samples / (self.waited + self.busy or 1)
+
+    @property
     def waited_share(self) -> float:
         return self.waited / (self.waited + self.busy or 1)
 
@@ -35,7 +40,7 @@ class Stats:
         elapsed, worked = self.waited + self.busy, sum(self.stages.values())
         lines = [
             f"{self.samples:,} samples in {self.steps:,} steps and {elapsed:.2f} s "
-            f"({self.samples / (elapsed or 1):,.0f} a second) on {self.workers} worker(s)",
+            f"({self.rate:,.0f} a second) on {self.workers} worker(s)",
             f"{'seconds':>9} {'us/sample':>10} {'share':>6}  stage",
         ]
         for name, seconds in self.stages.items():

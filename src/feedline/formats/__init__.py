@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 from feedline.core.errors import DataError, UsageError, check_choice, quoted
 from feedline.core.source import Source
+from feedline.formats.cached_crops import with_cached_crops
 from feedline.formats.names import FORMATS, MODULES, WHOLE_FOLDERS
 from feedline.formats.shards import is_plainly_ours
 from feedline.formats.shards.staging import published_in
@@ -49,7 +50,8 @@ def open_source(location: Location, format: str | None, options: Mapping[str, An
         accepted = [*COMMON_OPTIONS, *list(inspect.signature(reader.open).parameters)[1:]]
         for option in options:
             check_choice(f"option for {format}", option, accepted)
-        return format, reader.open(target, **options)
+        source = reader.open(target, **options)
+        return format, source if format == "feedline" else with_cached_crops(source, cache)
     except OSError as error:
         name = error.filename or without_credentials(str(location))
         raise DataError(f"{name} cannot be used: {error.strerror or error}") from error

@@ -146,7 +146,8 @@ class FusedImageOps(OnImages):
         """Each frame is an image, with its clip's keys."""
         if isinstance(clips, list):
             return each_row(
-                len(clips), lambda row: self._run_on_clips(clips[row][None], _of_row(keys, row), allocator(1))[0]
+                len(clips),
+                lambda row: next(iter(self._run_on_clips(clips[row][None], _of_row(keys, row), allocator(1)))),
             )
         count, length = clips.shape[:2]
         stacked: list[Array] = []

@@ -4,7 +4,7 @@ Places are continuous: an image reaches from 0 to its width, and the centre of i
 """
 
 from collections.abc import Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -33,7 +33,7 @@ class Objects:
         self.keypoints = np.empty((0, 0, 2)) if keypoints is None else keypoints.values.astype(float)
         self._keypoint_rows = _owners(keypoints)
         self._names = names
-        labelled = self.keypoints[..., VISIBILITY:].all(axis=-1)
+        labelled: Any = self.keypoints[..., VISIBILITY:].all(axis=-1)
         #: The keypoints that were labelled, and have never left the frame.
         self.visible: Array = labelled & np.isfinite(self.keypoints).all(axis=-1)
         self.had_keypoints = self.visible.any(axis=1)

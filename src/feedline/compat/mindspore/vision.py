@@ -14,8 +14,8 @@ from feedline.compat.spellings import refuse
 from feedline.core.errors import UsageError
 from feedline.core.op import Op
 from feedline.core.ragged import Array
+from feedline.vision.kernels.colour import WHITE
 from feedline.vision.program import Program
-from feedline.vision.steps import WHITE
 
 __all__ = [
     "HWC2CHW",

@@ -157,7 +157,7 @@ def _find_tables(data: Array, at: int, end: int, header: Any) -> bool:
 @helper
 def _find_quanta(data: Array, at: int, end: int, header: Any) -> bool:
     while at < end:
-        is_wide, slot = np.int64(data[at] >> 4), np.int64(data[at] & 15)
+        is_wide, slot = int(data[at] >> 4), int(data[at] & 15)
         if is_wide > 1 or slot >= TABLE_SLOTS:
             return False
         header.quanta[slot] = at + 1

@@ -102,7 +102,7 @@ def _read_block(
 ) -> tuple[int, int]:
     """Write the AC coefficients. Returns the DC difference and the block's end, which is BAD if it is corrupt."""
     window = peek(stream, position)
-    entry = np.int64(lookups[header.dc_slot[component]][window >> np.uint64(64 - LOOKUP_BITS)])
+    entry: Any = np.int64(lookups[header.dc_slot[component]][window >> np.uint64(64 - LOOKUP_BITS)])
     if not entry:
         entry = _long_entry(data, header, header.dc_slot[component], window)
         if not entry:

@@ -24,7 +24,7 @@ _ACROSS_BIAS = (MIDDLE_LEVEL << _ACROSS_BITS) + (1 << (_ACROSS_BITS - 1))
 def _cosines(*sixteenths: int) -> int:
     """The sum of the cosines of so many sixteenths of pi, less those of the negative ones, times the root of 2."""
     total = sum(math.copysign(math.cos(angle * math.pi / 16), angle) for angle in sixteenths)
-    return round(math.sqrt(2) * total * 2**CONSTANT_BITS)
+    return round(math.sqrt(2) * total * (1 << CONSTANT_BITS))
 
 
 # The factor of each input, or of the sum of several.
