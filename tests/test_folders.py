@@ -162,3 +162,9 @@ def test_kinds_are_told_apart_and_any_image_makes_it_images(tmp_path):
     assert contents(fl.open(tmp_path / "pairs.csv")) == [("phone/b/2.jpg", 4)]
     assert fl.open(tmp_path / "phone", format="audio_folder")[0]["audio"] == b"phone/a/1.mp3"
     assert fl.open(tmp_path / "phone/a/1.mp3")[0] == {"audio": b"phone/a/1.mp3"}
+
+
+@pytest.mark.parametrize("folder", [".", "records"])
+def test_a_sample_does_not_hide_the_records_beside_it(tmp_path, folder):
+    fl.convert({"id": [1, 2]}, tmp_path / folder, format="tfrecord")
+    assert len(fl.open(make(tmp_path, "sample.wav", "demo/sample.mp4"))) == 2

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 import feedline as fl
-from feedline import vision
+from feedline import media, vision
 from feedline.cli.pictures import Picture
 from feedline.core.columns import size_in_bytes
 from feedline.core.progress import progress_bar
@@ -51,10 +51,12 @@ def summary_lines(facts: dict[str, Any], most_classes: int = 12) -> Iterator[str
 
 
 def bad_records(dataset: fl.Dataset, workers: int | None) -> Iterator[Exception]:
-    """Reads every column of every record, and decodes the images."""
+    """Reads every column of every record, and decodes the images and sounds."""
     for name in IMAGE_COLUMNS:
         if dataset.recipe.source.schema and dataset.recipe.source.schema.get(name) == BYTES:
             dataset = dataset.map(vision.Decode(), on=name)
+    if (dataset.recipe.source.schema or {}).get("audio") == BYTES:
+        dataset = dataset.map(media.Decode())
     pipeline, step = Pipeline(dataset.recipe), 1
     try:
         sizes = [size_in_bytes(chunk.rows) for chunk in pipeline.probe()]

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 from feedline.core.errors import DataError, UsageError, check_choice, quoted
 from feedline.core.source import Source
 from feedline.formats.cached_crops import with_cached_crops
-from feedline.formats.names import FORMATS, MODULES, WHOLE_FOLDERS
+from feedline.formats.names import FORMATS, LAST_RESORTS, MODULES, WHOLE_FOLDERS
 from feedline.formats.shards import is_plainly_ours
 from feedline.formats.shards.staging import published_in
 from feedline.formats.target import Location, Target
@@ -76,11 +76,13 @@ def _choose(whole: Target, format: str | None) -> tuple[str, Target]:
     part = _published(whole.in_split_folder())
     if format in (None, "feedline") and part is not whole and is_plainly_ours(part):
         return "feedline", part
-    others = [name for name in candidates if name not in WHOLE_FOLDERS]
+    others = [name for name in candidates if name not in WHOLE_FOLDERS + LAST_RESORTS]
     owners = [name for name in candidates if name in WHOLE_FOLDERS]
-    # Last come the record files in subfolders, which would take long to list under a folder of images.
+    media = [name for name in candidates if name in LAST_RESORTS]
+    # Later come the record files in subfolders, which would take long to list under a folder of images.
     deep = replace(part, is_deep=True)
-    for target, names in ((whole, owners), (part, [] if part is whole else owners), (part, others), (deep, others)):
+    tries = (whole, owners), (part, [] if part is whole else owners), (part, others), (deep, others), (part, media)
+    for target, names in tries:
         fitting = [name for name in names if _module(name).detect(target)]
         if len(fitting) > 1:
             raise UsageError(f"{target} fits the formats {quoted(fitting)}: choose one with format=")

@@ -8,15 +8,12 @@ import numpy as np
 
 from feedline.core.errors import DataError, UsageError, quoted
 from feedline.formats.image_files import Files
-from feedline.formats.kinds import IMAGE, Kind
+from feedline.formats.kinds import Kind
 from feedline.formats.target import SPLITS, Target, listing
 
 
 def is_folder_of(kind: Kind, target: Target) -> bool:
-    """A folder with any image in it is one of images, whatever films or sounds a camera has left there."""
-    if not (target.is_folder and any(names_in(kind, target.path))):
-        return False
-    return kind is IMAGE or not is_folder_of(IMAGE, target)
+    return target.is_folder and any(names_in(kind, target.path))
 
 
 def open_folder(

@@ -20,10 +20,6 @@ from feedline.storage.remote import RemotePath
 FINGERPRINTED_FILES = 64
 
 
-def is_image_name(name: str) -> bool:
-    return IMAGE.names(name)
-
-
 def packed(names: Iterable[str]) -> Ragged:
     data, ends = bytearray(), array("q", [0])
     for name in names:

@@ -13,7 +13,7 @@ import numpy as np
 from feedline.core.errors import DataError, UsageError
 from feedline.core.ragged import Array
 from feedline.formats.image_files import Files
-from feedline.formats.kinds import IMAGE, Kind, kind_of
+from feedline.formats.kinds import Kind, kind_of
 from feedline.formats.list_files import NUMBER, Entry, ListFile, parse_range
 from feedline.formats.target import PathLike, Target
 from feedline.storage.remote import RemotePath
@@ -29,7 +29,7 @@ class Listed:
 
 
 def is_list_of(kind: Kind, target: Target) -> bool:
-    """A lone file counts as a list of one. A text that names any image is a list of images."""
+    """A lone file counts as a list of one."""
     if target.entries:
         first = target.entries[0]
         return kind.names(str(first[0] if isinstance(first, list | tuple) else first))
@@ -41,7 +41,7 @@ def is_list_of(kind: Kind, target: Target) -> bool:
     text = start.replace(b"\0", b"").decode("latin-1")
     if not is_text or text.lstrip("\xef\xbb\xbf \r\n").startswith("{"):
         return False
-    return bool(kind.path_end.search(text)) and (kind is IMAGE or not IMAGE.path_end.search(text))
+    return bool(kind.path_end.search(text))
 
 
 def open_list(

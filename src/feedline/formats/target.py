@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 
 from feedline.core.errors import DataError, UsageError, quoted
 from feedline.core.lazy import lazy
-from feedline.formats.image_files import is_image_name
+from feedline.formats.kinds import kind_of
 from feedline.storage.indexes import IndexCache
 from feedline.storage.remote import RemotePath
 
@@ -194,7 +194,7 @@ def natural_order(name: str) -> list[Any]:
 
 
 def may_hold_records(name: str) -> bool:
-    return not (is_image_name(name) or name.lower().endswith(SIDECARS))
+    return not (kind_of(name) or name.lower().endswith(SIDECARS))
 
 
 def _files_in(folder: Path, depth: int) -> list[Path]:
