@@ -31,6 +31,8 @@ REQUESTS_AHEAD = 16
 BYTES_AHEAD, SHARE_AHEAD = 1 << 30, 1 / 16
 #: Saved states depend on this.
 REMOTE_LOCALITY = 8
+#: One read opens at most one in this many of the files that the process may keep open.
+SHARE_OF_HANDLES = 8
 
 
 def file_set(paths: Sequence[Any], sizes: Sequence[int], maps: bool = True) -> FileSet:
@@ -76,7 +78,7 @@ class CachedFiles(FileSet):
 
     def mappings(self, files: Array, starts: Array, stops: Array) -> dict[int, Any]:
         buffers: dict[int, Any] = {}
-        for rows in _groups(files):
+        for rows in self._groups(files):
             held = self._holding(files[rows], starts[rows], stops[rows])
             buffers |= {number: entry.mapping.buffer for number, entry in held.items()}
         return buffers
@@ -90,18 +92,20 @@ class CachedFiles(FileSet):
 
     def fetch(self, files: Array, starts: Array, stops: Array) -> Iterator[None]:
         pending = deque[Future[None]]()
-        numbers = np.unique(files).tolist()
-        for group in range(0, len(numbers), REMOTE_LOCALITY):
-            some = numbers[group : group + REMOTE_LOCALITY]
+        numbers, most = np.unique(files).tolist(), max(handles.capacity() // SHARE_OF_HANDLES, 1)
+        for some in (numbers[first : first + most] for first in range(0, len(numbers), most)):
             held = pools.for_each_file(lambda number: self._file(number).kept_entry(), some)
+            due = []
             for number, entry in zip(some, held, strict=True):
                 if isinstance(entry, PagedEntry) and not entry.is_complete:
-                    wanted = _absent_pages(entry.present, number, files, starts, stops)
-                    for first in (np.unique(np.flatnonzero(wanted) // REQUEST_PAGES) * REQUEST_PAGES).tolist():
-                        pending.extend(entry.request(wanted[first : first + REQUEST_PAGES], first))
-                        while len(pending) > REQUESTS_AHEAD:
-                            pending.popleft().result()
-                            yield
+                    absent = _absent_pages(entry.present, number, files, starts, stops)
+                    entry.foretold[: len(absent)] |= absent
+                    firsts = np.unique(np.flatnonzero(absent) // REQUEST_PAGES) * REQUEST_PAGES
+                    due += [(entry, absent[first : first + REQUEST_PAGES], first) for first in firsts.tolist()]
+            for entry, wanted, first in due:
+                pending.extend(entry.request(wanted, first))
+                while len(pending) > REQUESTS_AHEAD:
+                    pending.popleft().result()
                 yield
 
     def _open(self, number: int, opener: Opener) -> None:
@@ -116,7 +120,7 @@ class CachedFiles(FileSet):
         targets = offsets * width
         if (outside := _first_outside(self.sizes, files, starts, targets)) < len(files):
             raise RowError(outside, DataError("its index is damaged: the record lies outside the file"))
-        for rows in _groups(files):
+        for rows in self._groups(files):
             bounds, own = targets[rows.start : rows.stop + 1], files[rows]
             runs = own, starts[rows], bounds - bounds[0], None if expected is None else expected[rows]
             while (sound := self._copy(out[bounds[0] : bounds[-1]], *runs)) < len(own):
@@ -152,6 +156,14 @@ class CachedFiles(FileSet):
                 requests += entry.request(wanted) if len(wanted) else []
         wait(requests)
         return held
+
+    def _groups(self, files: Array) -> list[slice]:
+        """Consecutive rows whose files can all be open at once, while other threads hold theirs."""
+        capacity = handles.capacity()
+        most = max(capacity // SHARE_OF_HANDLES, 1)
+        fit = len(self.paths) <= capacity or np.count_nonzero(np.bincount(files)) <= most
+        step = max(len(files), 1) if fit else most
+        return [slice(first, first + step) for first in range(0, len(files), step)]
 
     def _fetch_afresh(self, number: int) -> bool:
         """Damage may be the cache's, so each file gets a second chance. Returns whether it had one left."""
@@ -195,13 +207,6 @@ class _Named(Cacheable):
 def _release(files: dict[int, _Named]) -> None:
     for file in list(files.values()):
         entries.release(file.cache_name)
-
-
-def _groups(files: Array) -> list[slice]:
-    """Consecutive rows whose files can all be open at once."""
-    most = max(handles.capacity() // 4, 1)
-    step = max(len(files), 1) if len(files) <= most or np.count_nonzero(np.bincount(files)) <= most else most
-    return [slice(first, first + step) for first in range(0, len(files), step)]
 
 
 @brief_kernel

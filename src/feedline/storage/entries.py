@@ -57,6 +57,12 @@ class Entry:
 
         return Mapping(self.path, self.size)
 
+    def note_use(self, when: int) -> None:
+        """Eviction goes by the time of a file."""
+        if self.cache:
+            with suppress(OSError):
+                os.utime(self.descriptor, ns=(when, when))
+
     def complete(self) -> Entry:
         """Wait until all of it is there."""
         return self
@@ -85,8 +91,7 @@ class Cacheable(ABC):
                 if entry is None or entry.is_discarded:
                     _pool.note_uses()  # before anything is evicted to make room
                     entry = _pool.alive[name] = self.open_entry()
-                    if entry.cache:
-                        os.utime(entry.descriptor)
+                    entry.note_use(time.time_ns())
         return entry
 
     def kept_entry(self) -> Entry:
@@ -133,9 +138,8 @@ class _Pool:
     def note_uses(self) -> None:
         since, self._noted_at = self._noted_at, time.time_ns()
         for entry in self._entries().values():
-            if entry.used_at > since and entry.cache:
-                with suppress(OSError):
-                    os.utime(entry.descriptor, ns=(entry.used_at, entry.used_at))
+            if entry.used_at > since:
+                entry.note_use(entry.used_at)
 
     def sweep(self) -> None:
         """An evicted file takes up the disk for as long as it is open, so keep only the latest few."""

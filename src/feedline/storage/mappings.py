@@ -11,6 +11,7 @@ import mmap
 import os
 import signal
 import sys
+from functools import cache
 from typing import Any
 
 import numba
@@ -85,14 +86,15 @@ class _Action(ctypes.Structure):
     )
 
 
+_compiled: list[Any] = []
 _set_action = ctypes.PyDLL(None).sigaction  # which keeps the GIL
 
 
 def guard() -> None:
     """Call this before reading mappings: `faulthandler` and PyTorch's workers install handlers at any time."""
     _set_action(_SIGBUS, None, ctypes.byref(current := _Action()))
-    if current.handler != _handler.address:
-        ours = _Action(handler=_handler.address, flags=_SA_SIGINFO)
+    if current.handler != (address := _handler().address):
+        ours = _Action(handler=address, flags=_SA_SIGINFO)
         _set_action(_SIGBUS, ctypes.byref(ours), ctypes.c_void_p(_table.ctypes.data))
 
 
@@ -128,8 +130,11 @@ def _on_bus_error(number: Any, info: Any, _: Any) -> None:
         _raise(number)
 
 
-_SIGNATURE = types.void(_INT, types.CPointer(_WORD), types.voidptr)
-try:
-    _handler = numba.cfunc(_SIGNATURE, cache=True)(_on_bus_error)
-except RuntimeError:  # no folder is writable
-    _handler = numba.cfunc(_SIGNATURE)(_on_bus_error)
+@cache
+def _handler() -> Any:
+    signature = types.void(_INT, types.CPointer(_WORD), types.voidptr)
+    try:
+        _compiled.append(numba.cfunc(signature, cache=True)(_on_bus_error))
+    except RuntimeError:  # no folder is writable
+        _compiled.append(numba.cfunc(signature)(_on_bus_error))
+    return _compiled[0]  # the same one, even if two threads come here at once

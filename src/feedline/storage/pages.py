@@ -28,6 +28,8 @@ from feedline.storage.transfers import NoRangesError
 PAGE_BYTES = 16 << 10
 #: A request is at most 4 MiB, and takes in gaps of up to 64 KiB between the pages that are wanted.
 REQUEST_PAGES, GAP_PAGES = 256, 4
+#: A read that overtakes the reading ahead also fetches what has been foretold of the same 1 MiB.
+NEIGHBOURHOOD_PAGES = 64
 #: How long another process gets to finish fetching the same pages, and how often that is checked.
 PATIENCE_SECONDS, POLL_SECONDS = 10, 0.005
 
@@ -44,6 +46,7 @@ class PagedEntry(Entry):
         super().__init__(_open(path, size + count, cache), size, cache)
         self._content = content
         self.present = np.zeros(count, bool)
+        self.foretold = np.zeros(count, bool)
         self._requests = np.full(count, None, object)  # the one that is fetching each page
         self._lock, self._downloading = threading.Lock(), threading.Lock()
         self._has_ranges = True
@@ -71,7 +74,10 @@ class PagedEntry(Entry):
         with self._lock:
             self._look()
             pages = pages[~self.present[pages]]
-            for start, stop in self._coalesced(pages[np.equal(self._requests[pages], None)].tolist()):  # type: ignore[call-overload]
+            near = np.unique(pages // NEIGHBOURHOOD_PAGES)[:, None] * NEIGHBOURHOOD_PAGES + range(NEIGHBOURHOOD_PAGES)
+            near = near[near < len(self.present)]
+            due = np.union1d(pages, near[self.foretold[near] & ~self.present[near]])
+            for start, stop in self._coalesced(due[~self._requests[due].astype(bool)].tolist()):
                 self._requests[start:stop] = pools.request(self._fetch, start, stop)
             return list(set(self._requests[pages]))
 

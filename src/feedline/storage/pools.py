@@ -16,7 +16,7 @@ MAX_THREADS = 64
 @cache
 def _pool(name: str) -> ThreadPoolExecutor:
     # Each thread keeps a socket and perhaps a file open.
-    return ThreadPoolExecutor(max(min(MAX_THREADS, handles.capacity() // 2), 1), f"feedline-{name}")
+    return ThreadPoolExecutor(max(min(MAX_THREADS, handles.capacity() // 4), 1), f"feedline-{name}")
 
 
 def request(function: Callable[..., Result], *args: Any) -> Future[Result]:

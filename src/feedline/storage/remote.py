@@ -10,6 +10,7 @@ import os
 import platform
 import posixpath
 import stat
+import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cache
@@ -29,6 +30,7 @@ from feedline.storage.transfers import Status
 LISTED_AT_ONCE = 32
 #: Objects up to this size that are read whole take one request, and none of the bookkeeping of pages.
 SMALL_BYTES = REQUEST_PAGES * PAGE_BYTES
+CRC_BYTES = 4
 
 if TYPE_CHECKING:
     _Base = Path
@@ -225,15 +227,16 @@ class RemotePath(Cacheable, _Base):
                 return bytes(file.read())
         copy = Path(self._cached_as("whole"))
         with suppress(OSError):
-            if len(data := copy.read_bytes()) == self.size:
+            kept = copy.read_bytes()
+            if _crc(data := kept[:-CRC_BYTES]) == kept[-CRC_BYTES:]:
                 os.utime(copy)
                 return data
         data = b"".join(self._content(0, self.size))
         with cache_errors(self.cache):
-            if self.cache.can_hold(len(data)):
-                # In place, since a copy that is cut short is known by its size.
-                with self.cache.room_for(copy, len(data)), open(copy, "wb", opener=private) as file:
-                    file.write(data)
+            if self.cache.can_hold(size := len(data) + CRC_BYTES):
+                # In place, since a copy that is cut short fails its CRC.
+                with self.cache.room_for(copy, size), open(copy, "wb", opener=private) as file:
+                    file.writelines([data, _crc(data)])
         return data
 
     def _cached_as(self, form: str) -> str:
@@ -285,6 +288,10 @@ class _Reader(io.RawIOBase):
         while rest and (count := os.preadv(entry.descriptor, [rest], self._at)):
             rest, self._at = rest[count:], self._at + count
         return self._at - start
+
+
+def _crc(data: bytes) -> bytes:
+    return zlib.crc32(data).to_bytes(CRC_BYTES)
 
 
 @cache

@@ -23,6 +23,15 @@ RETRY = {
     "retry_timeout": timedelta(minutes=2),
     "backoff": {"init_backoff": timedelta(milliseconds=100), "max_backoff": timedelta(seconds=10), "base": 2},
 }
+#: How each cloud's environment variables start, by how its schemes do.
+VARIABLES = {"s3": "AWS_", "gs": "GOOGLE_", "az": "AZURE_", "ab": "AZURE_"}
+#: What s3fs, and so pandas, calls these options.
+S3_SPELLINGS = {
+    "key": "access_key_id",
+    "secret": "secret_access_key",
+    "anon": "skip_signature",
+    "region_name": "region",
+}
 MAX_CAUSE = 400
 MIN_SECRET = 6  # shorter values are flags such as "true"
 CHANGED = "it has changed since it was opened"
@@ -34,7 +43,7 @@ _SECRET_NAME = re.compile("key|secret|token|password|credential|authorization|co
 _ENDPOINT = re.compile(r"(aws_|azure_storage_|azure_|google_)?(endpoint(_url)?(_s3)?|base_url)", re.IGNORECASE)
 _SERVER_CODE = re.compile(r"<Code>(\w+)</Code>")
 #: A forked child must not use its parent's connections, nor close them, so clients are kept for good, by process.
-_clients: dict[tuple[int, str, int], Any] = {}
+_clients: dict[tuple[int, str], Any] = {}
 
 
 class StoreError(DataError):
@@ -89,6 +98,9 @@ class Store:
         self.root, self._query = root, query
         self.is_web = root.partition(":")[0] in WEB_SCHEMES
         self.is_signed = bool(query)
+        if root.startswith("s3"):
+            spelt = {**options, **options.get("client_kwargs", {})}
+            options = {S3_SPELLINGS.get(name, name): value for name, value in spelt.items() if name != "client_kwargs"}
         client: dict[str, Any] = CLIENT | dict(options.get("client_options") or {})
         self._options = {**options, "client_options": client}
         self._options["retry_config"] = RETRY | dict(options.get("retry_config") or {})
@@ -110,7 +122,7 @@ class Store:
     @lazy
     def endpoint(self) -> str:
         """The server that stands in for the cloud's own, if any."""
-        settings = {**os.environ, **self._options.get("config", {}), **self._options}
+        settings = {**self._environment, **self._options.get("config", {}), **self._options}
         named = [str(v) for name, v in settings.items() if _ENDPOINT.fullmatch(name) and not self.is_web]
         return without_credentials(named[-1]) if named else ""
 
@@ -121,19 +133,20 @@ class Store:
     @property
     def client(self) -> Any:
         """The obstore store, whose paths are keys. Use it inside `errors`."""
-        name = os.getpid(), self._settings, self._environment
+        name = os.getpid(), self._settings
         if name not in _clients:
             _clients.setdefault(name, self._connect())
         return _clients[name]
 
     @lazy
     def _settings(self) -> str:
-        return repr((self.root, self._query, self._options))
+        return repr((self.root, self._query, self._options, self._environment))
 
-    @lazy
-    def _environment(self) -> int:
-        """A client reads its settings from here once, so a change calls for a new one."""
-        return hash(frozenset(item for item in os.environ.items() if item[0].startswith(("AWS_", "AZURE_", "GOOGLE_"))))
+    @property
+    def _environment(self) -> dict[str, str]:
+        """The variables that the client reads."""
+        prefix = VARIABLES.get(self.root[:2], "\0")
+        return {name: value for name, value in os.environ.items() if name.startswith(prefix)}
 
     def url(self, key: str) -> str:
         """For messages: it holds no credential."""

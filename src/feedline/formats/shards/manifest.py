@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import json
 import re
 from collections.abc import Sequence
@@ -12,6 +13,7 @@ from typing import Any
 from feedline.core.errors import DataError
 from feedline.core.random import digest
 from feedline.core.schema import Field, Schema
+from feedline.storage.remote import RemotePath
 
 FORMAT, VERSION = "feedline", 1
 MANIFEST = "manifest.json"
@@ -54,9 +56,11 @@ class Manifest:
 
     @staticmethod
     def is_in(folder: Path) -> bool:
-        if not (folder / MANIFEST).is_file():
+        if not (path := folder / MANIFEST).is_file():
             return False
-        with (folder / MANIFEST).open("rb") as file:
+        # A remote one is fetched whole, since it will be needed whole.
+        is_fetched = isinstance(path, RemotePath) and path.size <= MAX_MANIFEST_BYTES
+        with io.BytesIO(path.read_bytes()) if is_fetched else path.open("rb") as file:
             return f'"format": "{FORMAT}"'.encode() in file.read(256)
 
     @staticmethod

@@ -1,0 +1,159 @@
+"""The cache: its limit, and sharing it among processes that may die."""
+
+# ruff: noqa: F811 (pytest finds fixtures by their imported names)
+
+import gzip
+import os
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import pyarrow as pa
+import pytest
+from helpers import printed_by
+from pyarrow import parquet
+from remote_data import blob, bytes_in, cache, labels, wait_until, web, write  # noqa: F401
+
+import feedline as fl
+from feedline.storage.cache import Cache
+
+RANK = """
+import sys; sys.path.insert(0, sys.argv[1])
+import feedline as fl
+from remote_data import labels
+url, rank, limit, epochs = sys.argv[2], *map(int, sys.argv[3:])
+loader = fl.open(url, cache_limit=limit).shuffle(locality=0).shard(rank, 3).batch(8).loader(workers=2)
+for _ in range(epochs):
+    print(*labels(loader), flush=True)
+"""
+
+
+def start_rank(url, rank, limit, epochs=1):
+    command = [sys.executable, "-c", RANK, Path(__file__).parent, url, *map(str, (rank, limit, epochs))]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
+
+
+def cached_bytes(folder):
+    total = 0
+    for path in [*folder.glob("*.fetched"), *folder.glob("*.data")]:
+        with suppress(FileNotFoundError):
+            total += path.stat().st_size
+    return total
+
+
+def evicted_but_open(folder):
+    """What this process keeps on the disk that the folder does not show."""
+    total = 0
+    for link in Path("/dev/fd").iterdir():
+        with suppress(OSError):
+            if os.readlink(link).startswith(str(folder)) and not (status := link.stat()).st_nlink:
+                total += 512 * status.st_blocks
+    return total
+
+
+@pytest.mark.parametrize("limit", [0, 300_000, 2_000_000])
+@pytest.mark.parametrize("locality", [0, 1, None])
+def test_the_limit_holds_and_changes_no_batch(web, tmp_path, cache, limit, locality):
+    local = write(tmp_path / "data", 400, 16)
+    cache.mkdir()
+    (cache / "mine.data").write_bytes(b"")
+    batches = []
+    for batch in fl.open(f"{web.url}/data", cache_limit=limit).shuffle(locality=locality).batch(8).loader(workers=0):
+        batches.append(batch)
+        assert cached_bytes(cache) <= limit
+        assert evicted_but_open(cache) <= limit + 2_000_000
+    assert labels(batches) == labels(local.shuffle(locality=8 if locality is None else locality).batch(8))
+    assert (cache / "mine.data").exists()
+
+
+def test_a_cache_that_holds_the_files_in_play_fetches_each_once(web, tmp_path):
+    write(tmp_path / "data", 800, 32)
+    assert len(labels(fl.open(f"{web.url}/data", cache_limit="4MB").shuffle(locality=2).batch(8))) == 800
+    assert web.sent(".arrow") < 1.05 * bytes_in(tmp_path / "data", "*.arrow")
+
+
+def test_what_was_used_last_is_evicted_last(web, tmp_path):
+    write(tmp_path / "data", 100, 4)
+    for row in (0, 25, 50, 0, 75):
+        assert fl.open(f"{web.url}/data", cache_limit=1_700_000)[row]["image"] == blob(row)
+    for row, is_fetched in ((0, False), (25, True)):
+        web.requests.clear()
+        fl.open(f"{web.url}/data", cache_limit=1_700_000)[row]
+        assert bool(web.sent(".arrow")) == is_fetched
+
+
+def test_ranks_share_what_each_fetches(web, tmp_path):
+    write(tmp_path / "data", 3000, 6, 20_000)
+    ranks = [start_rank(f"{web.url}/data", rank, 10**9) for rank in range(3)]
+    assert sorted(int(word) for rank in ranks for word in rank.communicate()[0].split()) == list(range(3000))
+    assert web.sent(".arrow") < 1.1 * bytes_in(tmp_path / "data", "*.arrow")
+
+
+def test_ranks_outlive_each_others_evictions_and_deaths(web, tmp_path, cache):
+    write(tmp_path / "data", 240, 8)
+    url, limit = f"{web.url}/data", 2_000_000
+    doomed = [start_rank(url, rank, limit, 10**6) for rank in range(2)]
+    try:
+        assert all(rank.stdout.readline() for rank in doomed)
+        ranks, asked = [start_rank(url, rank, limit) for rank in range(3)], len(web.requests)
+        wait_until(lambda: len(web.requests) > asked + 300)
+    finally:
+        for rank in doomed:
+            rank.kill()
+            rank.communicate()
+    assert sorted(int(word) for rank in ranks for word in rank.communicate()[0].split()) == list(range(240))
+    assert cached_bytes(cache) <= limit
+
+
+def write_compressed(folder, format):
+    if format == "parquet":
+        folder.mkdir()
+        for part in range(8):
+            own = range(10 * part, 10 * part + 10)
+            parquet.write_table(pa.table({"label": own, "image": [*map(blob, own)]}), folder / f"{part}.parquet")
+    else:
+        write(folder, 80, 8, format="tfrecord")
+        for path in sorted(folder.glob("*.tfrecord*"))[1:]:  # the first stays plain
+            path.write_bytes(gzip.compress(path.read_bytes(), 1))
+
+
+@pytest.mark.parametrize("is_remote", [False, True])
+@pytest.mark.parametrize("format", ["parquet", "tfrecord"])
+def test_expanded_copies_are_evicted_and_made_again(web, tmp_path, cache, format, is_remote):
+    write_compressed(tmp_path / "data", format)
+    files = [f"{web.url if is_remote else tmp_path}/data/{path.name}" for path in sorted((tmp_path / "data").iterdir())]
+    dataset = fl.open(files, cache_limit="0.7 MB")
+    assert 0 < cached_bytes(cache) <= 700_000
+    assert sorted(labels(dataset.shuffle(locality=1).batch(5))) == list(range(80))
+    assert cached_bytes(cache) <= 700_000
+    for path in cache.glob("*.data"):
+        path.unlink()
+    assert labels(fl.open(files, cache_limit=0).batch(16)) == list(range(80))
+
+
+def test_500_remote_shards_under_a_limit_of_64_descriptors(web, tmp_path):
+    write(tmp_path / "data", 1000, 500, 10)
+    code = """
+        import resource, sys, feedline as fl
+        resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+        kept = list(fl.open(sys.argv[1]).shuffle(locality=0).batch(200).loader(workers=2))
+        print(sum(int(batch["label"].sum()) for batch in kept))
+    """
+    assert printed_by(code, f"{web.url}/data") == str(sum(range(1000)))
+
+
+def test_limits_as_people_write_them(monkeypatch):
+    sizes = {"200GB": 200 * 10**9, "1.5 GiB": 3 << 29, "64m": 64 * 10**6, "512": 512, 2e9: 2 * 10**9, 0: 0}
+    assert {given: Cache(limit=given).limit for given in sizes} == sizes
+    monkeypatch.setenv("FEEDLINE_CACHE_LIMIT", "1TB")
+    assert Cache().limit == 10**12
+    for wrong in ("lots", "1,5GB", -1, True, float("nan"), [1]):
+        with pytest.raises(fl.UsageError, match="cache_limit"):
+            fl.open("anything", cache_limit=wrong)
+
+
+def test_a_cache_that_cannot_be_written_is_named(web, tmp_path):
+    write(tmp_path / "data", 4, 1)
+    with pytest.raises(fl.DataError, match=r"manifest\.json/cache cannot be used.*cache_dir"):
+        fl.open(f"{web.url}/data", cache_dir=tmp_path / "data/manifest.json/cache")
