@@ -1,0 +1,128 @@
+"""Kills `convert` at random moments, and fills its disk. The folder must hold the old dataset or the whole new one.
+
+Converting again must then give the very bytes of an uninterrupted run.
+"""
+
+import argparse
+import errno
+import os
+import random
+import resource
+import signal
+import sys
+import tempfile
+import time
+from collections import Counter, defaultdict
+from contextlib import suppress
+from itertools import cycle
+from pathlib import Path
+from unittest import mock
+
+from harness import in_child, report
+
+import feedline as fl
+from feedline.conversion import WRITTEN_FORMATS
+
+SHARDS = 5
+OLD, NEW = (
+    {"image": [random.Random(label).randbytes(900) for label in labels], "label": list(labels)}
+    for labels in (range(7), range(100, 400))
+)
+#: What needs room on a disk, besides writing.
+CREATING = ("os.mkdir", "os.link")
+
+
+def convert(columns, folder, format, shards=SHARDS):
+    fl.convert(columns, folder, format=format, shards=shards, overwrite=True, workers=2)
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def kill(work, rng, seconds, steps):
+    child = in_child(work)
+    time.sleep(rng.uniform(0, 1.1 * seconds))
+    os.kill(child, signal.SIGKILL)
+    return child
+
+
+def fill_disk(work, rng, seconds, steps):
+    """From a random step on, the kernel lets no file grow past a random size, and nothing new can be made."""
+    steps_left, room = rng.randrange(steps), rng.choice((0, 0, rng.randrange(600), rng.randrange(60_000)))
+
+    def on_event(event, arguments):
+        nonlocal steps_left
+        if event in ("open", *CREATING) and (steps_left := steps_left - 1) < 0:
+            if steps_left == -1:
+                resource.setrlimit(resource.RLIMIT_FSIZE, (room, resource.RLIM_INFINITY))
+            if event in CREATING and not room and not os.path.exists(arguments[event == "os.link"]):
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    def until_full():
+        sys.addaudithook(on_event)
+        try:
+            with suppress(fl.DataError):
+                work()
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)  # for the traceback
+
+    return in_child(until_full)
+
+
+def measure(folder, format):
+    """The seconds and the steps that replacing a dataset takes."""
+    convert(OLD, folder, format)
+    reading, writing = os.pipe()
+
+    def counted():
+        events = Counter()
+        sys.addaudithook(lambda event, _: events.update([event]))
+        convert(NEW, folder, format)
+        os.write(writing, b"%d" % sum(events[event] for event in ("open", *CREATING)))
+
+    started = time.perf_counter()
+    os.waitpid(in_child(counted), 0)
+    os.close(writing)
+    with open(reading, "rb") as steps:
+        return time.perf_counter() - started, int(steps.read())
+
+
+def trial(harm, format, rng, costs, expected):
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        convert(OLD, folder, format, shards=rng.choice((2, SHARDS)))
+        status = os.waitpid(harm(lambda: convert(NEW, folder, format), rng, *costs), 0)[1]
+        assert os.waitstatus_to_exitcode(status) in (0, -signal.SIGKILL), "it failed, and not with a DataError"
+        (found,) = fl.open(folder).batch(999).loader(workers=0)
+        found = {"image": found["image"], "label": found["label"].tolist()}
+        assert found in (OLD, NEW), f"the folder holds {len(found['label'])} records"
+        convert(NEW, folder, format)
+        assert contents(folder) == expected, "converting again gave other files"
+    return "old" if found == OLD else "new"
+
+
+def main(options, scratch):
+    os.environ["FEEDLINE_CACHE_DIR"] = str(scratch / "cache")
+    costs = {format: measure(scratch / format, format) for format in WRITTEN_FORMATS}
+    tallies = defaultdict(Counter)
+    for harm in (kill, fill_disk):
+        formats = cycle(format for other in WRITTEN_FORMATS[1:] for format in (other, "feedline"))
+        for number, format in zip(range(options.moments), formats, strict=False):
+            rng = random.Random(f"{options.seed} {number}")
+            try:
+                outcome = trial(harm, format, rng, costs[format], contents(scratch / format))
+            except Exception as error:
+                print(f"FAULT {harm.__name__} {number}, {format}: {error!r}", flush=True)
+                outcome = "faults"
+            tallies[f"{harm.__name__}, {format}"][outcome] += 1
+    report(tallies, ("old", "new", "faults"))
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--moments", type=int, default=100, help="for each of the two harms")
+    parser.add_argument("--seed", type=int, default=0)
+    small_pages = mock.patch.multiple("feedline.formats.mindrecord.writer", HEADER_BYTES=8192, PAGE_BYTES=32768)
+    with tempfile.TemporaryDirectory() as scratch, small_pages:
+        main(parser.parse_args(), Path(scratch))
