@@ -18,14 +18,14 @@ from feedline.engine.pipeline import Pipeline
 from feedline.engine.recipe import Recipe
 from feedline.engine.scan import scan_records
 from feedline.engine.stages import Names, Select
-from feedline.order.arrange import Arranger, has_shuffle, length_after
+from feedline.order.arrange import Arranger, Scattered, files_of, has_shuffle, length_after
 from feedline.order.runs import Outlook
 
 #: The column in which a filter's verdicts travel.
 PASSES = "_feedline.passes"
 
 
-class RecipeSource(Source, Fetching):
+class RecipeSource(Source, Fetching, Scattered):
     """The records of a finite recipe that is neither sharded nor batched, in its order and through its maps."""
 
     def __init__(self, recipe: Recipe) -> None:
@@ -55,6 +55,10 @@ class RecipeSource(Source, Fetching):
         # Only for remote data: saved states of local data count on the blocks that stand in for files.
         bounds = self._recipe.source.file_bounds if self.default_locality else None
         return None if bounds is None else self._whole.records.selection.positions_of(bounds)
+
+    def files_of(self, indices: Array) -> Array:
+        selected = self._ordered(Picks.of(indices)).indices
+        return files_of(self._recipe.source, self._whole.records.selection.indices(selected))
 
     @property
     def reach(self) -> Reach:

@@ -1,12 +1,13 @@
 """Turns the moves that a user wrote into runs, keyed for one epoch."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from feedline.core.ragged import Array
-from feedline.core.source import Draw
+from feedline.core.ragged import Array, offsets_of
+from feedline.core.source import Draw, Source
 from feedline.order.runs import (
     Kept,
     Lookup,
@@ -25,6 +26,22 @@ RECORDS_IN_A_BLOCK = 1024
 MAX_BLOCKS = 100_000
 
 
+class Scattered(ABC):
+    """A source made of others, whose neighbouring records may lie in any of their files."""
+
+    @abstractmethod
+    def files_of(self, indices: Array) -> Array:
+        """A number for each record's file."""
+
+
+def files_of(source: Source, indices: Array) -> Array:
+    if (bounds := source.file_bounds) is None:
+        if isinstance(source, Scattered):
+            return source.files_of(indices)
+        bounds = blocks_of(source.length or 0)
+    return bounds.searchsorted(indices, "right") - 1
+
+
 @dataclass(frozen=True)
 class Records:
     """What is being ordered: `selection` of a source that has `source_length` records in these files."""
@@ -32,6 +49,15 @@ class Records:
     selection: Run
     source_length: int
     file_bounds: Array | None = None
+    #: Stands in for the bounds.
+    scattered: Scattered | None = None
+
+    @staticmethod
+    def of(source: Source, moves: Moves) -> "Records":
+        length, bounds = source.length or 0, source.file_bounds
+        # Only remote data is traced to its files: saved states of local data count on the blocks that stand in.
+        scattered = source if isinstance(source, Scattered) and bounds is None and source.default_locality else None
+        return Records(Arranger(Draw(), Records.plain(length)).whole(moves), length, bounds, scattered)
 
     @staticmethod
     def plain(length: int) -> "Records":
@@ -39,6 +65,9 @@ class Records:
 
     def by_file(self, run: Run) -> tuple[Run, Array]:
         """`run` grouped by file, and the positions at which the groups start and end."""
+        if self.scattered is not None:
+            files = self.scattered.files_of(self.selection.indices(run.indices(np.arange(run.length))))
+            return Lookup(run, files.argsort(kind="stable")), offsets_of(np.unique(files, return_counts=True)[1])
         bounds = blocks_of(self.source_length) if self.file_bounds is None else self.file_bounds
         selected = self.selection.positions_of(bounds)
         if selected is not None and (positions := run.positions_of(selected)) is not None:

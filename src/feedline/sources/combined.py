@@ -14,7 +14,7 @@ from feedline.core.ragged import Array, offsets_of
 from feedline.core.random import derive, digest, key_of
 from feedline.core.schema import OBJECT, Schema, conform, widest
 from feedline.core.source import Picks, Source
-from feedline.order.arrange import blocks_of
+from feedline.order.arrange import Scattered, blocks_of, files_of
 from feedline.order.permutation import permute
 
 Names = tuple[str, ...]
@@ -38,7 +38,7 @@ def joined_names(each: Sequence[Names | None]) -> Names | None:
     return None if None in each else tuple(names)
 
 
-class _Combined(Source, Fetching):
+class _Combined(Source, Fetching, Scattered):
     def __init__(self, parts: Sequence[Source]) -> None:
         self._parts = parts
         self.classes = next((part.classes for part in parts if part.classes), None)
@@ -84,10 +84,18 @@ class Concat(_Combined):
 
     @property
     def file_bounds(self) -> Array | None:
-        if not self.default_locality:
+        if not self.default_locality or any(p.default_locality and p.file_bounds is None for p in self._parts):
             return None
         own = [blocks_of(p.length or 0) if (bounds := p.file_bounds) is None else bounds for p in self._parts]
         return offsets_of(np.concatenate([np.diff(bounds) for bounds in own]))
+
+    def files_of(self, indices: Array) -> Array:
+        owners, inner = self._locate(Picks.of(indices))
+        files = np.empty_like(indices)
+        for owner in np.unique(owners).tolist():
+            own = files_of(self._parts[owner], inner.indices[owners == owner])
+            files[owners == owner] = own * len(self._parts) + owner
+        return files
 
     def fetch(self, records: Ranges, columns: Sequence[str] | None) -> Iterator[None]:
         owners, inner = self._locate_ranges(records)
@@ -185,6 +193,9 @@ class Zip(_Combined):
     @property
     def file_bounds(self) -> Array | None:
         return next((bounds for part in self._parts if (bounds := part.file_bounds) is not None), None)
+
+    def files_of(self, indices: Array) -> Array:
+        return files_of(max(self._parts, key=lambda part: part.default_locality or 0), indices)
 
     def fetch(self, records: Ranges, columns: Sequence[str] | None) -> Iterator[None]:
         for part in self._parts:

@@ -68,7 +68,7 @@ class CachedFiles(FileSet):
 
         guard()
         numbers = np.flatnonzero(np.bincount(files))
-        pools.for_each_file(prepare, numbers[~self._ready[numbers]].tolist())
+        pools.for_each_file(prepare, numbers[~self._ready[numbers]].tolist(), self._is_remote)
         yield
 
     def mapping(self, number: int, starts: Array | None = None, stops: Array | None = None) -> Any:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -77,11 +78,13 @@ Builder = Callable[[Building], Index]
 class IndexCache:
     def __init__(self, cache: Cache, progress: bool | None = None, stores_indexes: bool = False) -> None:
         self._cache, self._progress, self._stores_indexes = cache, progress, stores_indexes
+        #: The copies that have been counted and the files whose indexes have been stored, since a format may ask again.
+        self._seen: set[object] = set()
 
     def get(self, kind: str, paths: Sequence[Path], build: Builder) -> list[Index]:
         """The index of each file, built now if there is none or the file has changed."""
-        are_remote = is_remote(paths[0])
-        each = pools.for_each_file if are_remote else lambda function, items: list(map(function, items))
+        are_remote = any(map(is_remote, paths[:1]))
+        each = partial(pools.for_each_file, are_remote=are_remote)
         entries = each(lambda path: _Indexed(self._cache, kind, path, build), paths)
         indexes = each(_Indexed.load, entries)
         if missing := [number for number, index in enumerate(indexes) if index is None]:
@@ -96,9 +99,13 @@ class IndexCache:
                 pool.shutdown(cancel_futures=True)
         found = [index for index in indexes if index is not None]
         if not are_remote:  # a full shuffle needs all their copies at once
-            self._cache.wanted = 2 * sum(index.size for index in found if isinstance(index.data, Copy))
+            if copies := {index.data.cache_name: index.size for index in found if isinstance(index.data, Copy)}:
+                self._cache.wanted += 2 * sum(size for name, size in copies.items() if name not in self._seen)
+                self._seen.update(copies)
         elif self._stores_indexes:
-            each(lambda pair: _Indexed.store(*pair), zip(entries, found, strict=True))
+            new = [pair for pair in zip(entries, found, strict=True) if pair[0].path not in self._seen]
+            each(lambda pair: _Indexed.store(*pair), new)
+            self._seen.update(paths)
         return found
 
 

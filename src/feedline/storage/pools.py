@@ -24,10 +24,10 @@ def request(function: Callable[..., Result], *args: Any) -> Future[Result]:
     return _pool("requests").submit(function, *args)
 
 
-def for_each_file(function: Callable[[Any], Result], files: Iterable[Any]) -> list[Result]:
+def for_each_file(function: Callable[[Any], Result], files: Iterable[Any], are_remote: bool = True) -> list[Result]:
     """`function` of each, side by side. It may wait for requests, which is why those have other threads."""
     files = list(files)
-    return list(_pool("files").map(function, files) if len(files) > 1 else map(function, files))
+    return list(_pool("files").map(function, files) if are_remote and len(files) > 1 else map(function, files))
 
 
 os.register_at_fork(after_in_child=_pool.cache_clear)

@@ -218,7 +218,7 @@ class RemotePath(Cacheable, _Base):
         if set(mode) - set("rbt"):
             raise OSError(errno.EROFS, os.strerror(errno.EROFS), str(self))
         if "b" in mode:
-            return _Reader(self.entry())
+            return io.BufferedReader(_Reader(self.entry()), buffering) if buffering > 1 else _Reader(self.entry())
         return io.TextIOWrapper(io.BufferedReader(_Reader(self.entry().complete())), encoding)
 
     def read_bytes(self) -> bytes:

@@ -131,6 +131,10 @@ class Store:
         return int(self._options["retry_config"]["max_retries"])
 
     @property
+    def retry_seconds(self) -> float:
+        return float(self._options["retry_config"]["retry_timeout"].total_seconds())
+
+    @property
     def client(self) -> Any:
         """The obstore store, whose paths are keys. Use it inside `errors`."""
         name = os.getpid(), self._settings

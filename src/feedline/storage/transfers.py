@@ -49,7 +49,7 @@ def content(store: Store, key: str, about: Status, start: int, stop: int) -> Ite
 
     The client tries a request again until a reply begins. A body that then breaks off is taken up here.
     """
-    failures, first = 0, start
+    failures, first, heard_at = 0, start, time.monotonic()
     while start < stop:
         result = _get(store, key, about, start, stop, may_restart=(first, stop) == (0, about.size))
         at, reached = result.range[0], start
@@ -59,13 +59,14 @@ def content(store: Store, key: str, about: Status, start: int, stop: int) -> Ite
                 for piece in result.stream(PIECE_BYTES if result.meta["e_tag"] else 0):
                     if wanted := piece[max(start - at, 0) : stop - at]:
                         yield wanted
+                        heard_at = time.monotonic()
                     at += len(piece)
                     start += len(wanted)
             if start < stop:
                 raise StoreError(f"{store.url(key)} cannot be read: the reply ends at {start:,}, before {stop:,}")
         except StoreError:
             failures = failures + 1 if start == reached else 1
-            if failures > store.retries:
+            if failures > store.retries or time.monotonic() - heard_at > store.retry_seconds:
                 raise
             time.sleep(min(FIRST_PAUSE_SECONDS * 2 ** (failures - 1), LONGEST_PAUSE_SECONDS))
 
