@@ -1,6 +1,7 @@
 """Converting to and from a real S3 server."""
 
 import tempfile
+from functools import partial
 from itertools import count
 from pathlib import Path
 
@@ -10,8 +11,10 @@ from helpers import number_stream, numbers, values_of
 from ray_cluster import local_ray  # noqa: F401
 from servers import SECRET_KEY, s3  # noqa: F401
 from test_interrupted import contents, interrupt, photos, started_shards  # noqa: F401
+from typer.testing import CliRunner
 
 import feedline as fl
+from feedline.cli import app
 from feedline.conversion import planning
 from feedline.storage import outputs
 
@@ -160,3 +163,13 @@ def test_outputs_that_cannot_be_written_say_why(place):
         fl.convert(numbers(2), f"{place.server.endpoint}/data")
     with pytest.raises(fl.UsageError, match="not as a Path"):
         fl.convert(numbers(2), Path(place.url), **place.options)
+
+
+def test_the_command_with_ray_and_a_url(tmp_path, place, photos, local_ray, monkeypatch):  # noqa: F811
+    monkeypatch.setattr(
+        fl, "convert", partial(fl.convert, **place.options)
+    )  # Ray's workers lack this test's environment
+    for output, engine in ((place.url, "ray"), (tmp_path / "local", "local")):
+        arguments = ["convert", photos, output, "--shards", 2, "--max-side", 8, "--engine", engine]
+        assert "Wrote 40 records" in CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).stdout
+    assert place.contents() == contents(tmp_path / "local")

@@ -13,6 +13,7 @@ from feedline.conversion import WRITTEN_FORMATS
 from feedline.engine.recipe import Recipe
 from feedline.formats import open_source
 from feedline.storage.cache import Cache
+from feedline.storage.stores import without_credentials
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
@@ -31,7 +32,7 @@ def _feedline() -> None:
 @app.command()
 def convert(
     source: Source,
-    output: Annotated[Path, typer.Argument(help="The folder to write to.")],
+    output: Annotated[str, typer.Argument(help="The folder to write to, or an s3://, gs:// or az:// URL.")],
     format: Annotated[str, typer.Option(help=f"What to write: {', '.join(WRITTEN_FORMATS)}.")] = "feedline",
     shards: Annotated[int | None, typer.Option(help="How many files.", show_default="one for each 512 MiB")] = None,
     prefix: Annotated[str, typer.Option(help="The start of each file's name.")] = "data",
@@ -47,8 +48,12 @@ def convert(
     root: Root = None,
     workers: Workers = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the dataset in OUTPUT.")] = False,
+    engine: Annotated[str, typer.Option(help="ray writes each shard as a Ray task.")] = "local",
 ) -> None:
-    """Convert a dataset to checksummed Arrow shards with a crop index for its JPEGs, or to another format."""
+    """Convert a dataset to checksummed Arrow shards with a crop index for its JPEGs, or to another format.
+
+    If it is interrupted, run it again, and it goes on from its finished shards.
+    """
     started = time.perf_counter()
     dataset = _open(source, source_format, split, root)[1]
     if columns:
@@ -64,9 +69,11 @@ def convert(
         "shuffle": shuffle,
         "seed": seed,
         "workers": workers,
+        "engine": engine,
+        "maps_version": f"{max_side} {quality}",  # the only Python maps here are our own, which these two decide
     }
     result = fl.convert(dataset, output, format=format, overwrite=overwrite, progress=True, **settings)
-    say(f"Wrote {len(result):,} records to {output} in {time.perf_counter() - started:.1f} s")
+    say(f"Wrote {len(result):,} records to {without_credentials(output)} in {time.perf_counter() - started:.1f} s")
 
 
 @app.command()
