@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -17,6 +18,8 @@ from feedline.core.ragged import Array, Ragged, offsets_of
 NUMERIC_KINDS = "biufc"
 SCALAR_TYPES = (int, float, str, bytes, np.generic)
 _LISTED = ("text", "bytes", "object")
+#: For the shapes that files give. Arrow counts along an axis in 32 bits.
+MAX_AXES, MAX_SIZE, MAX_ITEMS = 32, 1 << 31, 1 << 46
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,17 @@ Schema: TypeAlias = dict[str, Field]
 TEXT, BYTES, OBJECT = (Field(name) for name in _LISTED)
 # An empty Python list fits any column of variable length.
 _EMPTY_LIST = Field("object", (None,))
+
+
+def stored_field(dtype: Any, shape: Any, nested: Any = False) -> Field:
+    """A field as a file describes it. Raises ValueError or TypeError unless a column could have it."""
+    sizes = [size for size in shape if size is not None]
+    if type(dtype) is not str or (dtype not in _LISTED and np.dtype(dtype).kind not in NUMERIC_KINDS):
+        raise ValueError(f"{dtype!r} is not a type that a column can have")
+    are_sizes = len(shape) <= MAX_AXES and all(type(size) is int and 0 <= size < MAX_SIZE for size in sizes)
+    if not are_sizes or math.prod(filter(None, sizes)) >= MAX_ITEMS:
+        raise ValueError(f"{shape} is an impossible shape")
+    return Field(dtype, tuple(shape), bool(nested))
 
 
 def field_of(column: Column) -> Field:

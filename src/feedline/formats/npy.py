@@ -51,7 +51,10 @@ def load(file: IO[bytes], most_bytes: int | None = None) -> Any:
     most_bytes = file.seek(0, 2) - file.seek(start) if most_bytes is None else most_bytes
     version = np.lib.format.read_magic(file)
     read_header = np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
-    shape, _, dtype = read_header(file)
+    try:
+        shape, _, dtype = read_header(file)
+    except Exception as error:  # NumPy parses it as Python, which raises all kinds
+        raise ValueError(f"its header is damaged: {error}") from None
     if math.prod(shape) * dtype.itemsize > most_bytes:
         raise ValueError(f"an array shaped {shape} would not fit in it, so it may be truncated")
     file.seek(start)

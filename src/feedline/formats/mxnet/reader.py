@@ -17,6 +17,7 @@ from feedline.storage.indexes import Building, Index
 
 #: A detection label starts with its own header's length and each object's; an object, with a class and a box.
 MIN_DETECTION_HEADER, MIN_OBJECT_VALUES = 2, 5
+MAX_DIGITS = 20  # of an offset in the .idx
 
 
 def payload_at(data: Any, at: int) -> tuple[Any, int]:
@@ -99,7 +100,8 @@ def index_records(building: Building, raw: bool) -> Index:
 
 def _check_against_idx(building: Building, size: int) -> None:
     if (idx := building.original.with_suffix(".idx")).is_file():
-        last = max((int(word) for word in idx.read_bytes().split()[1::2] if word.isdigit()), default=-1)
+        offsets = idx.read_bytes().split()[1::2]
+        last = max((int(word) for word in offsets if word.isdigit() and len(word) <= MAX_DIGITS), default=-1)
         if last >= size:
             raise building.damage(size, f"the file is truncated: {idx.name} lists a record at {last}")
 

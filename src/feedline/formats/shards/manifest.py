@@ -12,7 +12,7 @@ from typing import Any
 
 from feedline.core.errors import DataError
 from feedline.core.random import digest
-from feedline.core.schema import Field, Schema
+from feedline.core.schema import Schema, stored_field
 from feedline.storage.remote import RemotePath
 
 FORMAT, VERSION = "feedline", 1
@@ -21,6 +21,7 @@ HIDDEN = "_feedline"  # the Arrow column that holds checksums and indexes
 STAGING = ".feedline-staging"
 SHARD_NAME = re.compile(r"[^/\0]+-[0-9]{5,}-of-[0-9]{5,}\.arrow")
 MAX_MANIFEST_BYTES = 256 << 20
+MAX_BLOCKS = 1 << 28
 
 
 def shard_name(prefix: str, number: int, count: int, suffix: str = ".arrow") -> str:
@@ -70,8 +71,12 @@ class Manifest:
             raise DataError(f"{folder} has no {MANIFEST}: its conversion or copy did not finish")
         if path.stat().st_size > MAX_MANIFEST_BYTES:
             raise DataError(f"{path} is over the limit of {MAX_MANIFEST_BYTES:,} bytes")
+        return Manifest.from_json(path.read_bytes(), path)
+
+    @staticmethod
+    def from_json(text: bytes, path: object) -> Manifest:
         try:
-            return _parse(json.loads(path.read_bytes()))
+            return _parse(json.loads(text))
         except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
             raise DataError(f"{path} cannot be used: {error}") from None
 
@@ -100,7 +105,7 @@ def _parse(content: dict[str, Any]) -> Manifest:
         raise ValueError(f"it has version {content['version']}, so upgrade Feedline")
     if content.pop("checksum") != _checksum(content):
         raise ValueError("it is damaged or has been edited, for it does not match its checksum")
-    schema = {name: Field(f["dtype"], tuple(f["shape"]), f["nested"]) for name, f in content["schema"].items()}
+    schema = {name: stored_field(f["dtype"], f["shape"], f["nested"]) for name, f in content["schema"].items()}
     shards = [ShardEntry(**entry) for entry in content["shards"]]
     for name in [shard.file for shard in shards] + (content["replacing"] or []):
         if not SHARD_NAME.fullmatch(name):
@@ -109,9 +114,14 @@ def _parse(content: dict[str, Any]) -> Manifest:
         content["block_rows"] - 1,
         *(n for shard in shards for n in (shard.rows, shard.bytes - shard.rows)),
     ]
-    counts += [size for field in schema.values() for size in field.shape if size is not None]
     if not all(type(count) is int and 0 <= count < 1 << 48 for count in counts):
         raise ValueError("it holds an impossible count")
+    if sum(shard.rows for shard in shards) > MAX_BLOCKS * content["block_rows"]:
+        raise ValueError(f"its shards have more than the limit of {MAX_BLOCKS:,} blocks")
+    if not all(type(shard.digest) is str and shard.digest.isascii() for shard in shards):
+        raise ValueError("a shard's digest is not text")
+    if not isinstance(content["classes"], list | None):
+        raise ValueError("its classes are not a list")
     return Manifest(
         schema, content["classes"], dict(content["metadata"]), content["block_rows"], shards, content["replacing"]
     )

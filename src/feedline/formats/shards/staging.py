@@ -14,7 +14,6 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from feedline.core.errors import DataError, FeedlineError, UsageError
@@ -189,9 +188,7 @@ def _shards_in(output: Output) -> list[str]:
 
 
 def _current(output: Output) -> Manifest | None:
-    if (content := output.read(MANIFEST)) is None:
-        return None
-    with TemporaryDirectory() as folder, suppress(DataError):
-        Path(folder, MANIFEST).write_bytes(content)
-        return Manifest.read(Path(folder))
+    content = output.read(MANIFEST)
+    with suppress(DataError):
+        return Manifest.from_json(content or b"", output)
     return None

@@ -13,7 +13,7 @@ import numpy as np
 from feedline.core.columns import Blobs, Column, Columns
 from feedline.core.errors import DataError, each, each_row
 from feedline.core.ragged import Array, Ragged, offsets_of
-from feedline.core.schema import BYTES, TEXT, Field, Schema
+from feedline.core.schema import BYTES, TEXT, Field, Schema, stored_field
 from feedline.core.source import Picks
 from feedline.formats import npy, tar
 from feedline.formats.records import PARSE_ERRORS, RecordFiles, packed_columns, spans_index
@@ -83,7 +83,7 @@ class Samples(RecordFiles):
         try:
             columns = json.loads(note)
             self._fields = {name: str(field) for name, (field, _, _) in columns.items() if name != KEY}
-            return {name: Field(dtype, tuple(shape)) for name, (_, dtype, shape) in columns.items()}
+            return {name: stored_field(dtype, shape) for name, (_, dtype, shape) in columns.items()}
         except (*PARSE_ERRORS, AttributeError, RecursionError) as error:
             raise DataError(f"{path}, offset 0: its list of columns is damaged: {error}") from None
 
