@@ -162,6 +162,7 @@ def test_four_hosts_fetch_about_their_own_shares(s3, tmp_path, shards, format):
         lambda data: data.select("image", "label").split([0.95, 0.05])[0],
         lambda data: data.filter(lambda label: label % 20, on="label"),
         lambda data: fl.concat([data.take(300), data.skip(300).filter(lambda label: label % 20, on="label")]),
+        lambda data: fl.concat([part.split([0.9, 0.1])[0] for part in (data.take(300), data.skip(300))]),
         lambda data: fl.zip([data.select("image"), fl.from_arrays({"label": np.arange(600)})]),
     ],
 )

@@ -32,9 +32,7 @@ class Pipeline:
     @lazy
     def records(self) -> Records:
         """The selected records of a source with random access."""
-        length = self.source.length or 0
-        selection = Arranger(Draw(), Records.plain(length)).whole(self.recipe.selection)
-        return Records(selection, length, self.source.file_bounds)
+        return Records.of(self.source, self.recipe.selection)
 
     @lazy
     def _subsets(self) -> list[Run]:
