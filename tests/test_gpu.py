@@ -84,6 +84,8 @@ MOVED = {
     "two views": lambda: photos().map(CROP + SCALE, on="image", into=["a", "b"]).select("a", "b").batch(4),
     "after batch": lambda: photos().map(CROP).batch(4).map(upside_down, on="image").map(SCALE),
     "after python": lambda: photos().map([*CROP, np.flipud, *SCALE]).batch(4),
+    "to dtype": lambda: photos().map([*CROP, V.ToCHW(), V.ToDtype("float32", scale=True), SCALE[1]]).batch(4),
+    "after a policy": lambda: photos().map([*CROP, V.RandAugment(), *SCALE]).batch(4),
     "planar": lambda: arrays(3, 8, 9).map(SCALE).batch(4),
     "no channels": lambda: arrays(8, 9).map(V.ToTensor()).batch(4),
     "never channels": lambda: arrays(8, 9).map(V.Rescale(2, 1)).batch(4),
@@ -158,6 +160,13 @@ def test_bfloat16_and_channels_last(name, device):
     assert found.is_contiguous(memory_format=torch.channels_last)
     wanted = torch.tensor(dataset.loader().peek()["image"])
     torch.testing.assert_close(found.cpu().float(), wanted, rtol=2**-8, atol=1e-5)
+
+
+def test_a_last_cast_to_float16_is_made_on_the_device(device, crossed):
+    dataset = photos().map([*CROP, *SCALE, V.ToDtype("float16")]).batch(4)
+    found = dataset.loader(output="torch", device=device).peek()["image"]
+    torch.testing.assert_close(found.cpu(), torch.tensor(dataset.loader().peek()["image"]), rtol=2**-10, atol=1e-5)
+    assert torch.uint8 in {dtype for dtype, *_ in crossed}
 
 
 def test_mistakes_in_scaling_are_still_caught(device):

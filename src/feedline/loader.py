@@ -9,6 +9,7 @@ import weakref
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import closing, suppress
 from functools import partial
+from types import SimpleNamespace
 from typing import Any, NoReturn, Self
 
 from feedline.core import memory
@@ -53,6 +54,8 @@ class _Progress:
 
 class Loader:
     """Each iteration is one epoch. `Dataset.loader` makes one, and describes its arguments."""
+
+    batch_sampler = None  # Lightning expects one of whatever has a `sampler`
 
     def __init__(
         self,
@@ -129,6 +132,17 @@ class Loader:
         else:
             has_windows = self._pipeline.recipe.order.shard and self._pipeline.recipe.order.shard.size
             self._move_to(self._schedule.start_of(int(epoch)) if has_windows else Cursor(int(epoch)))
+
+    @property
+    def sampler(self) -> SimpleNamespace:
+        """For `loader.sampler.set_epoch`, which is all that Lightning calls when it resumes from an epoch's end."""
+
+        def set_epoch(epoch: int) -> None:
+            # Lightning takes the first batch of a loader with no length before it names the epoch.
+            if not (self._progress.is_live and self._progress.start.epoch == epoch):
+                self.set_epoch(epoch)
+
+        return SimpleNamespace(set_epoch=set_epoch)
 
     def peek(self) -> Batch:
         """The batch that comes next, without moving on."""

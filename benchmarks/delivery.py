@@ -1,0 +1,67 @@
+"""Measures what handing batches over costs: torch and JAX output against NumPy, and a training loop's wait."""
+
+import argparse
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+from reference import add_common_options, forever
+from workloads import WORKLOADS
+
+OUTPUTS = ("numpy", "torch", "jax")
+TURNS = 8
+STEP_SECONDS = 0.05
+
+
+def steps_a_second(loader, seconds):
+    """From a few steps into an epoch, whose iterator is then dropped so that it does not work during another's turn."""
+    batches = forever(loader)
+    for _ in range(3):
+        next(batches)
+    steps, started = 0, time.perf_counter()
+    while (elapsed := time.perf_counter() - started) < seconds:
+        next(batches)
+        steps += 1
+    return steps / elapsed
+
+
+def against_numpy(dataset, options):
+    """Samples a second with NumPy, and the others' median ratios to it, taken turn about."""
+    loaders = [dataset.loader(options.threads, output=output) for output in OUTPUTS]
+    turns = [[steps_a_second(loader, options.seconds / TURNS) for loader in loaders] for _ in range(1 + TURNS)][1:]
+    rows = len(next(iter(loaders[0].peek().values())))
+    ratios = [statistics.median(turn[n] / turn[0] for turn in turns) for n in range(1, len(OUTPUTS))]
+    return rows * statistics.median(turn[0] for turn in turns), ratios
+
+
+def waited_share(dataset, output, options):
+    """Over whole epochs, so their starts count. The step sleeps, as a loop that waits for a GPU does."""
+    loader = dataset.loader(options.threads, output=output)
+    loader.peek()
+    stepping, started = 0.0, time.perf_counter()
+    while stepping < options.seconds:
+        for _ in loader:
+            before = time.perf_counter()
+            time.sleep(STEP_SECONDS)
+            stepping += time.perf_counter() - before
+    return 1 - stepping / (time.perf_counter() - started)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    add_common_options(parser)
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        datasets = {name: WORKLOADS[name](options, Path(scratch, name)) for name in ("train", "clicks", "tokens")}
+        print(f"{'workload':10} {'NumPy, samples/s':>17} {'torch':>7} {'JAX':>7}")
+        for name, dataset in datasets.items():
+            rate, ratios = against_numpy(dataset, options)
+            print(f"{name:10} {rate:17,.0f}", *(f"{ratio:6.3f}x" for ratio in ratios), flush=True)
+        print(f"\nshare of time spent waiting on train, with a step of {STEP_SECONDS * 1e3:.0f} ms")
+        for output in OUTPUTS:
+            print(f"{output:10} {waited_share(datasets['train'], output, options):7.2%}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
