@@ -1,7 +1,7 @@
 """Runs many epochs, and abandons many iterators, and checks that memory, threads and descriptors stay flat.
 
-The garbage collector is off throughout, since a training loop may not run it for a long time. The exit code is 1 if
-anything grew.
+The garbage collector is off, since a training loop may not run it for a long time. Only errors that are raised need it,
+because their tracebacks make cycles. The exit code is 1 if anything grew.
 """
 
 import argparse
@@ -84,11 +84,13 @@ def dropped_loader(_, new_loader):
 HABITS = {"epochs": whole_epoch, "iterators": abandoned_iterator, "loaders": dropped_loader}
 
 
-def usage():
+def usage(collects):
     """Once the workers have ended. One that is still busy when its iterator is dropped ends a moment later."""
     deadline = time.monotonic() + SETTLING_SECONDS
     while any(thread.name == "feedline" for thread in threading.enumerate()) and time.monotonic() < deadline:
         time.sleep(0.01)
+    if collects:
+        gc.collect()
     memory.release_spare()
     processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
     return {
@@ -100,17 +102,20 @@ def usage():
     }
 
 
-def growth(dataset, options, habit, rounds):
+def growth(dataset, options, habit, rounds, collects):
     def new_loader():
         return dataset.loader(workers=2, **options)
 
     with new_loader() as loader:
         for _ in range(WARM_UP_ROUNDS):
             habit(loader, new_loader)
-        before = usage()
+        gc.collect()
+        before = usage(collects)
         for _ in range(rounds):
             habit(loader, new_loader)
-        return {name: amount - before[name] for name, amount in usage().items()}
+            if collects:
+                gc.collect(1)
+        return {name: amount - before[name] for name, amount in usage(collects).items()}
 
 
 def main():
@@ -118,6 +123,7 @@ def main():
     parser.add_argument("pipelines", nargs="*", default=list(PIPELINES), help=f"of {', '.join(PIPELINES)}")
     parser.add_argument("--rounds", type=int, default=1000)
     arguments, has_leaked = parser.parse_args(), False
+    gc.disable()
     print(f"{f'growth in {arguments.rounds:,} rounds':24}", *(f"{name:>11}" for name in ALLOWED))
     for name in arguments.pipelines:
         with tempfile.TemporaryDirectory() as folder:
@@ -126,10 +132,7 @@ def main():
             for rounds_of, habit in HABITS.items():
                 if habit is dropped_loader and options.get("processes"):
                     continue  # each would start interpreters
-                gc.collect()
-                gc.disable()
-                grown = growth(dataset, options, habit, arguments.rounds)
-                gc.enable()
+                grown = growth(dataset, options, habit, arguments.rounds, collects=name == "failing")
                 leaks = any(grown[what] > most for what, most in ALLOWED.items())
                 has_leaked |= leaks
                 print(f"{name:12}{rounds_of:12}", *(f"{n:11,}" for n in grown.values()), "LEAK" * leaks, flush=True)

@@ -15,7 +15,7 @@ ROOT = Path(__file__).resolve().parents[1]
 
 
 def test_nothing_grows_over_epochs_or_abandoned_iterators():
-    command = [sys.executable, ROOT / "stress/leaks.py", "--rounds", "160", "images", "failing", "stream"]
+    command = [sys.executable, ROOT / "stress/leaks.py", "--rounds", "160", "images", "replacing", "stream"]
     run = subprocess.run(command, capture_output=True, text=True, timeout=170)
     assert run.returncode == 0, run.stdout + run.stderr
     assert len(run.stdout.splitlines()) == 1 + 3 * 3

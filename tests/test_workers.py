@@ -253,8 +253,9 @@ def test_replacements_are_capped_in_each_epoch():
     assert loader.stats(show=False).errors == 9
     with pytest.raises(fl.DataError, match=r"max_errors=2.*record 15.*bad 15"):
         list(dataset.loader(on_error="replace", max_errors=2))
-    with pytest.raises(KeyError, match="bad 0"):
+    with pytest.raises(KeyError, match="bad 0") as caught:
         list(numbers(4).map(failing_at(0, 1, 2, 3), on="id").batch(2).loader(on_error="replace"))
+    assert 'raise KeyError(f"bad {i}")' in "".join(traceback.format_exception(caught.value))
 
 
 def test_stats_name_the_bottleneck(capsys):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+import traceback
 from collections import Counter, deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -18,6 +19,7 @@ from feedline.engine.chunk import Canvas
 from feedline.engine.collate import Forms, cut_batches, without_blobs
 from feedline.engine.pipeline import Pipeline
 from feedline.engine.plan import Runner
+from feedline.engine.pool import RemoteTraceback
 from feedline.engine.recipe import VALID
 from feedline.order.cursor import Deal
 from feedline.order.steps import Batch
@@ -94,6 +96,7 @@ class BatchMaker:
                 bad, error = failure.row, self._pipeline.blame(failure, picks)
                 first_error = piece.replaced.setdefault(start + bad, error)
                 if self._may_replace(error, attempt):
+                    _release_frames(error)
                     substitute = self._pipeline.substitute(picks[bad : bad + 1], attempt)
                     pending.appendleft((start + bad + 1, picks[bad + 1 :], 0))
                     pending.appendleft((start + bad, substitute, attempt + 1))
@@ -214,3 +217,10 @@ class BatchMaker:
         if VALID in batch and VALID not in chunk.rows and row_count(chunk.rows) == len(picks):
             chunk.rows[VALID] = batch[VALID]  # or filler would pass for data
         return chunk.rows
+
+
+def _release_frames(error: BaseException) -> None:
+    """Keep a traceback as text. Its frames hold the job, which holds the error: a cycle with a whole batch in it."""
+    text = "".join(traceback.format_exception(error))
+    error.__traceback__ = error.__context__ = None
+    error.__cause__ = RemoteTraceback(f"\n{text}")

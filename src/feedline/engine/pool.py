@@ -24,7 +24,7 @@ Reply: TypeAlias = tuple[tuple[Columns, dict[str, float]], tuple[int | None, Exc
 
 
 class RemoteTraceback(Exception):
-    """The traceback that an error had in a worker process."""
+    """The traceback that an error had in a worker."""
 
 
 class Pool(ABC):
