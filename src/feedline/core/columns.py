@@ -15,6 +15,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from feedline.core import memory
 from feedline.core.errors import DataError, RowError, quoted
 from feedline.core.ragged import Array, Ragged, offsets_of
 
@@ -82,8 +83,11 @@ def take(column: Column, indices: Array) -> Column:
     if isinstance(column, list):
         return [fresh(column[index]) for index in indices.tolist()]
     if isinstance(column, np.ndarray):
-        # `take` is the faster, but first copies all of an array that is not contiguous.
-        return np.asarray(column.take(indices, axis=0) if column.flags.c_contiguous else column[indices])
+        if not column.flags.c_contiguous or column.dtype.hasobject:
+            return np.asarray(column[indices])  # `take` is the faster, but would first copy all of it
+        # Large rows go to aligned memory, which JAX can share. Only mode="raise" would buffer them on the way.
+        rows = memory.empty((len(indices), *column.shape[1:]), column.dtype)
+        return np.asarray(column).take(indices, axis=0, out=rows, mode="wrap")
     return column.take(indices)
 
 
