@@ -64,11 +64,11 @@ def each(function: Callable[..., Result], *columns: Iterable[Any]) -> list[Resul
 
 
 @contextmanager
-def needs_extra(purpose: str) -> Iterator[None]:
+def needs_extra(purpose: str, extra: str = "all") -> Iterator[None]:
     try:
         yield
     except ImportError as error:
-        raise UsageError(f'{purpose} needs {error.name}: run pip install ".[all]" in a clone of Feedline') from None
+        raise UsageError(f'{purpose} needs {error.name}: run pip install ".[{extra}]" in a clone of Feedline') from None
 
 
 def check_count(name: str, value: object, least: int = 1) -> int:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from feedline.core.errors import UsageError, check_choice
+from feedline.core.errors import UsageError, check_choice, needs_extra
 from feedline.deliver.base import Batch, Delivery
 
 __all__ = ["Batch", "Delivery", "delivery_for"]
@@ -27,7 +27,7 @@ def delivery_for(output: str, device: Any, dtype: Any, channels_last: bool) -> D
         if dtypes:
             raise UsageError('dtype= is for output="torch" and "jax": for NumPy arrays, use cast()')
         return Delivery({})
-    try:
+    with needs_extra(f'output="{output}"', output):
         if output == "jax":
             from feedline.deliver.to_jax import JaxDelivery
 
@@ -35,8 +35,6 @@ def delivery_for(output: str, device: Any, dtype: Any, channels_last: bool) -> D
         from feedline.deliver.to_torch import TorchDelivery
 
         return TorchDelivery(dtypes, device, channels_last)
-    except ModuleNotFoundError as error:
-        raise UsageError(f'output="{output}" needs {error.name}: run pip install {output}') from None
 
 
 def _float_name(dtype: Any) -> str:

@@ -6,7 +6,7 @@ import threading
 from typing import Any
 from unittest import mock
 
-from feedline.core.errors import UsageError
+from feedline.core.errors import needs_extra
 from feedline.engine.launcher import default_workers
 
 _LOCAL_ENVIRONMENT = {
@@ -49,8 +49,6 @@ def start_local(cpus: int, **options: Any) -> None:
 
 
 def _import_ray() -> Any:
-    try:
+    with needs_extra('engine="ray"', "ray"):
         import ray
-    except ImportError:
-        raise UsageError('engine="ray" needs ray: run pip install ".[ray]" in a clone of Feedline') from None
     return ray

@@ -17,9 +17,7 @@ from typing import Any
 
 from feedline.core.errors import WorkerError
 from feedline.engine.plan import Plan
-from feedline.engine.pool import CHANNELS, Pool, Reply
-from feedline.engine.pool import LIVENESS_SECONDS as LIVENESS_SECONDS
-from feedline.engine.pool import RemoteTraceback as RemoteTraceback
+from feedline.engine.pool import CHANNELS, LIVENESS_SECONDS, Pool, Reply
 from feedline.engine.stages import Stage
 
 #: The workers are the parallelism, so libraries within them should add none.
