@@ -87,6 +87,15 @@ def test_jax_is_never_left_to_cut_an_integer_down(large, rows):
         assert np.ravel(list(dataset.loader(workers=0, output="jax"))[2]["id"].tolist())[-1] == large
 
 
+def test_lightning_and_accelerate_can_move_a_ragged():
+    lightning, accelerate = pytest.importorskip("lightning"), pytest.importorskip("accelerate")
+    batch = fl.from_arrays({"x": [[1, 2], [3]]}).batch(2).loader(output="torch").peek()
+    for move in (lightning.fabric.utilities.move_data_to_device, accelerate.utils.send_to_device):
+        moved = move(batch, torch.device("meta"))["x"]
+        assert (moved.values.is_meta, moved.offsets.is_meta) == (True, True)
+    assert (batch["x"].to(torch.half).dtype, batch["x"].to(torch.half).offsets.dtype) == (torch.half, torch.int64)
+
+
 def test_a_ragged_passes_into_a_jitted_function():
     batch = fl.from_arrays({"x": [[1, 2], [3], [4, 5, 6]]}).batch(3).loader(output="jax").peek()
     assert jax.jit(lambda batch: batch["x"].lengths * batch["x"].values.sum())(batch).tolist() == [42, 21, 63]

@@ -85,10 +85,15 @@ class Ragged:
         values = self.values.with_leaves(leaves) if isinstance(self.values, Ragged) else leaves
         return Ragged(values, self.offsets, self.shapes)
 
-    def map_arrays(self, convert: Callable[[Array], Any]) -> Ragged:
+    def map_arrays(self, convert: Callable[[Any], Any]) -> Ragged:
         """The same rows with every array passed through `convert`."""
         values = self.values.map_arrays(convert) if isinstance(self.values, Ragged) else convert(self.values)
         return Ragged(values, convert(self.offsets), None if self.shapes is None else convert(self.shapes))
+
+    def to(self, *args: Any, **options: Any) -> Ragged:
+        """`Tensor.to`, by which Lightning and Accelerate move a batch. Only the values take a new type."""
+        leaves = self.leaves.to(*args, **options)
+        return self.with_leaves(leaves).map_arrays(lambda tensor: tensor.to(leaves.device))
 
     def checked(self) -> Ragged:
         """A user's Ragged as NumPy arrays, with offsets that kernels can trust."""
