@@ -44,10 +44,9 @@ LOCKED_DOWN = """
     assert package.startswith(os.getcwd())
     assert not any(map(can_write, [package, os.environ["HOME"], "data"]))
     for name in ("feedline", "tfrecord"):
-        images = fl.open(f"data/{name}").map([V.Decode(), V.CenterCrop(8)])
-        images = images.map(lambda _: can_write(package), on="label", into="wrote").batch(6)
-        (batch,) = images.loader(workers=1, processes=name == "tfrecord")
-        print(batch["image"].sum(), batch["wrote"].any())
+        print(fl.open(f"data/{name}").map(V.Decode()).batch(6).loader().peek()["image"].leaves.sum())
+    in_a_worker = fl.from_items([package]).map(can_write, on="value").loader(workers=1, processes=True)
+    print(in_a_worker.peek()["value"])
 """
 
 
@@ -70,4 +69,4 @@ def test_it_runs_from_a_read_only_install_with_no_writable_home(tmp_path):
         for path in paths:
             path.chmod(0o755)
     total = sum(int(pillow_rgb(sample["image"]).sum()) for sample in stored)
-    assert printed.splitlines() == [f"{total} False"] * 2
+    assert printed.splitlines() == [str(total), str(total), "False"]
