@@ -1,13 +1,16 @@
 """What Feedline's and the peers' benchmarks share: data, work and the stopwatch. It needs only NumPy."""
 
+import json
 import os
+import sys
 import time
 from pathlib import Path
 
 import numpy as np
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
-BATCH = {"train": 64, "eval": 64, "clicks": 1000, "tokens": 64, "slow_map": 64, "trivial_map": 64}
+BATCH = 64
+MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 TOKEN_COLUMNS = {
     "source_ids": "src",
     "source_mask": "src_mask",
@@ -16,7 +19,11 @@ TOKEN_COLUMNS = {
     "label_ids": "labels",
 }
 RECORD_FORMATS = ("tfrecord", "mxnet", "lmdb", "mindrecord", "webdataset")
-WARM_UP_SECONDS = 2
+WARM_UP_SECONDS = 1
+#: More than any contestant keeps ready, and even, since a DataLoader's workers deliver in rounds.
+LEAST_BATCHES = 8
+#: The file that `record` adds its rows to.
+RESULTS = "FEEDLINE_BENCHMARK_RESULTS"
 
 
 def token_rows(rows=100_000):
@@ -40,16 +47,35 @@ def forever(loader):
         yield from loader
 
 
+def pull(batches, seconds):
+    """Batches a second."""
+    count, started = 0, time.perf_counter()
+    while count < LEAST_BATCHES or count % 2 or time.perf_counter() - started < seconds:
+        next(batches)
+        count += 1
+    return count / (time.perf_counter() - started)
+
+
 def rate_of(batches, batch_size, seconds):
     """Samples a second in the steady state."""
     next(batches)
-    for duration in (WARM_UP_SECONDS, seconds):
-        samples, started = 0, time.perf_counter()
-        while time.perf_counter() - started < duration:
-            next(batches)
-            samples += batch_size
-        rate = samples / (time.perf_counter() - started)
-    return rate
+    pull(batches, WARM_UP_SECONDS)
+    return batch_size * pull(batches, seconds)
+
+
+def serve(batches, batch_size):
+    """Answer each number of seconds on the standard input with the samples a second in that time."""
+    next(batches)
+    print("RATE 0", flush=True)
+    for line in sys.stdin:
+        print(f"RATE {batch_size * pull(batches, float(line))}", flush=True)
+
+
+def record(path, rate, peer, peer_rate, **more):
+    """Add a row to the table of `everything.py`, if that is what is running."""
+    if RESULTS in os.environ:
+        with open(os.environ[RESULTS], "a") as file:
+            print(json.dumps({"path": path, "rate": rate, "peer": peer, "peer_rate": peer_rate, **more}), file=file)
 
 
 def add_common_options(parser):

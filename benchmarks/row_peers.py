@@ -1,12 +1,9 @@
-"""Times a peer on a workload that the shared peer script lacks, and prints a JSON line. Run it in the peer's Python."""
+"""The peers on the workloads of rows that the shared peer script lacks."""
 
-import argparse
 import itertools
-import json
-import tempfile
 
 import numpy as np
-from reference import BATCH, TOKEN_COLUMNS, add_common_options, busy_millisecond, forever, rate_of, token_rows
+from reference import BATCH, TOKEN_COLUMNS, busy_millisecond, forever, token_rows
 
 
 def pad_in_numpy(rows):
@@ -60,7 +57,7 @@ def dataloader(workload, workers, scratch, pad=pad_in_torch):
         numbers, function = np.arange(100_000), busy_millisecond if workload == "slow_map" else lambda x: x + 1
         samples = Mapped(len(numbers), lambda i: {"x": function(numbers[i])})
     options = {"num_workers": workers, "persistent_workers": workers > 0, "collate_fn": collate}
-    return forever(torch.utils.data.DataLoader(samples, BATCH[workload], shuffle=True, drop_last=True, **options))
+    return forever(torch.utils.data.DataLoader(samples, BATCH, shuffle=True, drop_last=True, **options))
 
 
 def dataloader_numpy(workload, workers, scratch):
@@ -74,23 +71,7 @@ def hfdatasets(workload, workers, scratch):
     datasets.Dataset.from_dict(token_rows()).save_to_disk(scratch)
     rows = datasets.load_from_disk(scratch).with_format("numpy")
     for epoch in itertools.count():
-        yield from map(
-            pad_in_numpy, rows.shuffle(epoch, keep_in_memory=True).iter(BATCH[workload], drop_last_batch=True)
-        )
+        yield from map(pad_in_numpy, rows.shuffle(epoch, keep_in_memory=True).iter(BATCH, drop_last_batch=True))
 
 
-def main():
-    peers = {peer.__name__: peer for peer in (dataloader, dataloader_numpy, hfdatasets)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("peer", choices=peers)
-    parser.add_argument("workload", choices=["tokens", "slow_map", "trivial_map"])
-    add_common_options(parser)
-    options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        batches = peers[options.peer](options.workload, options.threads, scratch)
-        rate = rate_of(batches, BATCH[options.workload], options.seconds)
-    print(json.dumps({"peer": options.peer, "workload": options.workload, "samples_per_s": round(rate)}))
-
-
-if __name__ == "__main__":
-    main()
+PEERS = {peer.__name__: peer for peer in (dataloader, dataloader_numpy, hfdatasets)}

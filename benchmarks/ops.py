@@ -1,0 +1,208 @@
+"""Times each op alone, on one thread, against Pillow and OpenCV on the same decoded photographs.
+
+Feedline gets a chunk of rows, as in a loader, and the others get one image at a time, in their own types. All keep
+their results until the chunk is done, as a batch must. The last column is Feedline called on one array.
+"""
+
+import argparse
+import io
+import statistics
+import time
+
+import cv2
+import numpy as np
+from PIL import Image, ImageEnhance, ImageFilter, ImageOps
+from reference import MEAN, STD, add_common_options, record
+
+from feedline import vision as V
+from feedline.core.columns import Blobs
+from feedline.core.op import allocator
+
+SIZE, ROWS = (500, 375), 32
+TURN = cv2.getRotationMatrix2D((249.5, 187), 20, 1)
+LEVELS = np.arange(256, dtype=np.uint8)
+SMOOTH = np.array([[1, 1, 1], [1, 5, 1], [1, 1, 1]], np.float32) / 13
+FILTERS = {"nearest": cv2.INTER_NEAREST, "bilinear": cv2.INTER_LINEAR, "bicubic": cv2.INTER_CUBIC}
+
+
+def pillow_hue(image):
+    hue, saturation, value = image.convert("HSV").split()
+    return Image.merge("HSV", (hue.point(np.roll(LEVELS, -25).tolist()), saturation, value)).convert("RGB")
+
+
+def opencv_hue(pixels, table=np.stack([np.roll(LEVELS, -25), LEVELS, LEVELS], axis=-1)[None]):  # noqa: B008
+    return cv2.cvtColor(cv2.LUT(cv2.cvtColor(pixels, cv2.COLOR_RGB2HSV_FULL), table), cv2.COLOR_HSV2RGB_FULL)
+
+
+def opencv_grey(pixels):
+    return cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)
+
+
+def opencv_erase(pixels):
+    return cv2.rectangle(pixels.copy(), (100, 100, 180, 180), 0, cv2.FILLED)
+
+
+def pillow_encode(image):
+    image.save(file := io.BytesIO(), "JPEG", quality=90)
+    return file
+
+
+def pillow_filter(name):
+    return Image.Resampling[name.upper()]
+
+
+#: Each op, and the same by Pillow and by OpenCV where they have it. Only OpenCV's area filter antialiases.
+OPS = {
+    "Decode": (
+        V.Decode(),
+        lambda data: Image.open(io.BytesIO(data)).load(),
+        lambda data: cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR_RGB),
+    ),
+    "Encode": (V.Encode(), pillow_encode, lambda a: cv2.imencode(".jpg", a, (cv2.IMWRITE_JPEG_QUALITY, 90))),
+    "Resize, bilinear": (
+        V.Resize((224, 224)),
+        lambda i: i.resize((224, 224), pillow_filter("bilinear")),
+        lambda a: cv2.resize(a, (224, 224), interpolation=cv2.INTER_AREA),
+    ),
+    "Resize, bicubic": (V.Resize((224, 224), "bicubic"), lambda i: i.resize((224, 224)), None),
+    "Resize, nearest": (
+        V.Resize((224, 224), "nearest"),
+        lambda i: i.resize((224, 224), 0),
+        lambda a: cv2.resize(a, (224, 224), interpolation=cv2.INTER_NEAREST_EXACT),
+    ),
+    **{
+        f"Resize, {name}, not antialiased": (
+            V.Resize((224, 224), name, antialias=False),
+            None,
+            lambda a, name=name: cv2.resize(a, (224, 224), interpolation=FILTERS[name]),
+        )
+        for name in ("bilinear", "bicubic")
+    },
+    "Resize, enlarging": (
+        V.Resize((640, 640)),
+        lambda i: i.resize((640, 640), pillow_filter("bilinear")),
+        lambda a: cv2.resize(a, (640, 640)),
+    ),
+    "RandomCrop": (V.RandomCrop(224), lambda i: i.crop((9, 9, 233, 233)), lambda a: a[9:233, 9:233].copy()),
+    "Pad": (
+        V.Pad(16),
+        lambda i: ImageOps.expand(i, 16),
+        lambda a: cv2.copyMakeBorder(a, *[16] * 4, cv2.BORDER_CONSTANT),
+    ),
+    "Pad, reflect": (
+        V.Pad(16, padding_mode="reflect"),
+        None,
+        lambda a: cv2.copyMakeBorder(a, *[16] * 4, cv2.BORDER_REFLECT_101),
+    ),
+    "RandomHorizontalFlip": (V.RandomHorizontalFlip(1), ImageOps.mirror, lambda a: cv2.flip(a, 1)),
+    "RandomVerticalFlip": (V.RandomVerticalFlip(1), ImageOps.flip, lambda a: cv2.flip(a, 0)),
+    **{
+        f"RandomRotation, {name}": (
+            V.RandomRotation((20, 20), name),
+            lambda i, name=name: i.rotate(20, pillow_filter(name)),
+            lambda a, flag=flag: cv2.warpAffine(a, TURN, SIZE, flags=flag),
+        )
+        for name, flag in FILTERS.items()
+    },
+    "ColorJitter, brightness": (
+        V.ColorJitter(0.4),
+        lambda i: ImageEnhance.Brightness(i).enhance(1.2),
+        lambda a: cv2.convertScaleAbs(a, alpha=1.2),
+    ),
+    "ColorJitter, contrast": (
+        V.ColorJitter(0, 0.4),
+        lambda i: ImageEnhance.Contrast(i).enhance(1.2),
+        lambda a: cv2.addWeighted(a, 1.2, a, 0, -0.2 * cv2.mean(opencv_grey(a))[0]),
+    ),
+    "ColorJitter, saturation": (
+        V.ColorJitter(0, 0, 0.4),
+        lambda i: ImageEnhance.Color(i).enhance(1.2),
+        lambda a: cv2.addWeighted(a, 1.2, cv2.cvtColor(opencv_grey(a), cv2.COLOR_GRAY2RGB), -0.2, 0),
+    ),
+    "ColorJitter, hue": (V.ColorJitter(hue=0.1), pillow_hue, opencv_hue),
+    "Grayscale": (V.Grayscale(), lambda i: i.convert("L"), opencv_grey),
+    "GaussianBlur, 23": (
+        V.GaussianBlur(23, 2),
+        lambda i: i.filter(ImageFilter.GaussianBlur(2)),
+        lambda a: cv2.GaussianBlur(a, (23, 23), 2),
+    ),
+    "GaussianBlur, 5": (
+        V.GaussianBlur(5, 1),
+        lambda i: i.filter(ImageFilter.GaussianBlur(1)),
+        lambda a: cv2.GaussianBlur(a, (5, 5), 1),
+    ),
+    "RandomAdjustSharpness": (
+        V.RandomAdjustSharpness(2, 1),
+        lambda i: ImageEnhance.Sharpness(i).enhance(2),
+        lambda a: cv2.addWeighted(a, 2, cv2.filter2D(a, -1, SMOOTH), -1, 0),
+    ),
+    "RandomSolarize": (V.RandomSolarize(128, 1), ImageOps.solarize, lambda a: cv2.LUT(a, np.minimum(LEVELS, ~LEVELS))),
+    "RandomPosterize": (
+        V.RandomPosterize(4, 1),
+        lambda i: ImageOps.posterize(i, 4),
+        lambda a: cv2.LUT(a, LEVELS & 0xF0),
+    ),
+    "RandomInvert": (V.RandomInvert(1), ImageOps.invert, cv2.bitwise_not),
+    "RandomAutocontrast": (
+        V.RandomAutocontrast(1),
+        ImageOps.autocontrast,
+        lambda a: cv2.merge([cv2.normalize(p, None, 0, 255, cv2.NORM_MINMAX) for p in cv2.split(a)]),
+    ),
+    "RandomEqualize": (
+        V.RandomEqualize(1),
+        ImageOps.equalize,
+        lambda a: cv2.merge(list(map(cv2.equalizeHist, cv2.split(a)))),
+    ),
+    "RandomErasing": (V.RandomErasing(1), None, opencv_erase),
+    "Normalize": (
+        V.Normalize(np.multiply(MEAN, 255), np.multiply(STD, 255)),
+        None,
+        lambda a: cv2.multiply(cv2.subtract(a, (124, 116, 104), dtype=cv2.CV_32F), (0.017,) * 3),
+    ),
+    "ToTensor": (V.ToTensor(), None, lambda a: cv2.dnn.blobFromImage(a, 1 / 255)),
+}
+
+
+def microseconds(work, seconds):
+    """For each image."""
+    count, started = 0, time.perf_counter()
+    while not count or time.perf_counter() - started < seconds:
+        work()
+        count += ROWS
+    return 1e6 * (time.perf_counter() - started) / count
+
+
+def compare(name, files, images, pixels, options):
+    (op, by_pillow, by_opencv), keys = OPS[name], [np.arange(ROWS, dtype=np.uint64)]
+    column, images, arrays = (Blobs.from_rows(files), files, files) if name == "Decode" else (pixels, images, pixels)
+    work = {
+        "Feedline": lambda: op.apply(column, keys, allocator(ROWS)),
+        "Pillow": by_pillow and (lambda: list(map(by_pillow, images))),
+        "OpenCV": by_opencv and (lambda: list(map(by_opencv, arrays))),
+        "alone": lambda: list(map(op, arrays)),
+    }
+    rounds = [{who: microseconds(run, options.seconds) for who, run in work.items() if run} for _ in range(6)][1:]
+    times = {who: statistics.median(each[who] for each in rounds) for who in rounds[0]}
+    best = min(times.keys() - {"Feedline", "alone"}, key=times.get)
+    cells = [f"{times[who]:10,.0f}" if who in times else " " * 10 for who in work]
+    print(f"  {name:36}{''.join(cells[:3])}{times[best] / times['Feedline']:7.2f}x{cells[3]}", flush=True)
+    record(f"op {name}", 1e6 / times["Feedline"], best, 1e6 / times[best], cpu=(times["Feedline"], times[best]))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help="the ops with any of these in their names; all by default")
+    add_common_options(parser)
+    parser.set_defaults(seconds=0.03)
+    options = parser.parse_args()
+    cv2.setNumThreads(1)
+    paths = sorted(options.images.rglob("*.JPEG"))[:ROWS]
+    files, images = [path.read_bytes() for path in paths], [Image.open(p).convert("RGB").resize(SIZE) for p in paths]
+    print(f"{'Microseconds an image':38}{'Feedline':>10}{'Pillow':>10}{'OpenCV':>10}{'ratio':>8}{'alone':>10}")
+    for name in OPS:
+        if any(part in name for part in options.names or [""]):
+            compare(name, files, images, np.stack(images), options)
+
+
+if __name__ == "__main__":
+    main()
