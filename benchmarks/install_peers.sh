@@ -9,8 +9,9 @@ install() {
   "$folder/$1/bin/pip" install --quiet "${@:2}"
 }
 
-install dali nvidia-dali-cuda120 numpy
-install tfdata tensorflow-cpu
+install dali nvidia-dali-cuda120 numpy pillow
+install tfdata tensorflow-cpu pillow
 install mindspore mindspore
+install paddle paddlepaddle setuptools
 install torch torch==2.14.1 torchvision==0.29.1 spdl datasets numba opencv-python-headless setuptools wheel
 install torch ffcv
