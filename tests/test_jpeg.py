@@ -14,8 +14,10 @@ from feedline.core.errors import RowError
 from feedline.core.ragged import Ragged
 from feedline.vision.encoded import EncodedImages
 from feedline.vision.jpeg import index as crop_index
-from feedline.vision.jpeg.decode import BY_INDEX, IN_SEQUENCE, NOT_DECODED
 from feedline.vision.jpeg.index import build_crop_indexes
+from feedline.vision.jpeg.sequential import BY_INDEX, IN_SEQUENCE, NOT_DECODED
+
+PROGRESSIVE = b"\xff\xc2"
 
 
 def indexed(data, budget=crop_index.SIZE_BUDGET):
@@ -50,6 +52,8 @@ def jpegs(draw):
     if sampling in ("440", "411"):
         return simplejpeg.encode_jpeg(pixels, quality, colorsubsampling=sampling)
     options = {"optimize": draw(st.booleans()), "restart_marker_rows": draw(st.sampled_from([0, 0, 1, 2]))}
+    if not options["restart_marker_rows"]:
+        options["progressive"] = draw(st.booleans())
     if draw(st.booleans()):  # tables of any shape, whose 16-bit entries make the frame SOF1
         options["qtables"] = [np.random.default_rng(quality).integers(1, draw(st.sampled_from([9, 400])), 64).tolist()]
     else:
@@ -65,10 +69,10 @@ def jpegs(draw):
 
 @settings(max_examples=700)
 @given(jpegs(), st.sampled_from([0.6, 20.0]), st.integers(0, 9999))
-def test_any_crop_of_any_sequential_jpeg(data, budget, seed):
+def test_any_crop_of_any_usual_jpeg(data, budget, seed):
     blobs, whole, rng = indexed(data, budget), pillow_rgb(data), np.random.default_rng(seed)
     height, width, _ = whole.shape
-    assert len(blobs.crop_index[0]) or budget * len(data) < 16 * -(-height // 8) or width < 5
+    assert len(blobs.crop_index[0]) or budget * len(data) < 16 * -(-height // 8) or width < 5 or PROGRESSIVE in data
     corners = [(0, 0, 1, 1), (height - 1, width - 1, height, width), (0, 0, height, width)]
     for top, left, bottom, right in corners + [random_box(rng, height, width) for _ in range(6)]:
         for given_blobs in (blobs, Blobs(blobs.data)):
@@ -88,6 +92,10 @@ def test_crops_of_real_photographs(shared):
             assert np.array_equal(crop, whole[top:bottom, left:right]), path
             ways.append(way)
         assert np.array_equal(decode_crop(Blobs(blobs.data), 0, 0, *whole.shape[:2])[0], whole), path
+        data = encode(whole, quality=80 + len(ways) % 21, subsampling=len(ways) % 2 * 2, progressive=True)
+        crop, way = decode_crop(Blobs.from_rows([data]), top, left, bottom, right)
+        assert way == IN_SEQUENCE
+        assert np.array_equal(crop, pillow_rgb(data)[top:bottom, left:right]), path
     assert added <= 0.075 * stored
     assert ways.count(BY_INDEX) > 0.95 * len(ways)
     assert NOT_DECODED not in ways
@@ -96,12 +104,13 @@ def test_crops_of_real_photographs(shared):
 @pytest.mark.parametrize(
     "data",
     [
-        encode(picture(60, 70), progressive=True),
+        encode(picture(60, 70), progressive=True, restart_marker_rows=1),
+        b"\xff\xda".join(encode(picture(60, 70), progressive=True).split(b"\xff\xda")[:7]) + b"\xff\xd9",
         encode(picture(60, 70), restart_marker_blocks=3),
         encode(Image.fromarray(picture(60, 70)).convert("CMYK")),
         encode(picture(60, 70), "PNG"),
     ],
-    ids=["progressive", "restarts within rows", "CMYK", "PNG"],
+    ids=["progressive with restarts", "progressive and unfinished", "restarts within rows", "CMYK", "PNG"],
 )
 def test_what_cannot_be_cut_is_decoded_whole(data):
     blobs = indexed(data, 20)
@@ -142,6 +151,7 @@ def test_mutated_input_never_takes_a_kernel_out_of_bounds(target):
     originals = [
         encode(picture(40, 56), subsampling=s, optimize=o, restart_marker_rows=s % 2) for s in (0, 1, 2) for o in (0, 1)
     ]
+    originals += [encode(picture(40, 56), subsampling=s, progressive=True) for s in (0, 2) if target != "index"]
     for round_number in range(1500):
         original = indexed(data := originals[round_number % len(originals)], 20)
         scan = data.index(b"\xff\xda") + 14

@@ -95,6 +95,11 @@ def trailing_zeros(_: Any, word: Any) -> Any:
 
 
 @intrinsic
+def count_ones(_: Any, word: Any) -> Any:
+    return types.int64(types.uint64), lambda context, builder, _, args: builder.ctpop(args[0])
+
+
+@intrinsic
 def copy_from_address(_: Any, address: Any, out: Any, at: Any, count: Any) -> Any:
     """`out[at:at + count]` = the bytes at `address`. The caller vouches for the address."""
 

@@ -12,9 +12,10 @@ from feedline.core.ragged import Array, Ragged
 from feedline.core.schema import Field, field_of
 from feedline.vision import pillow
 from feedline.vision.images import MAX_PIXELS, Images, Layout, check_size
-from feedline.vision.jpeg.decode import NOT_DECODED, decode_boxes
 from feedline.vision.jpeg.header import MAX_COMPONENTS, read_headers
 from feedline.vision.jpeg.orientation import TURNS, Turn, read_orientation
+from feedline.vision.jpeg.progressive import decode_progressive
+from feedline.vision.jpeg.sequential import IN_SEQUENCE, NOT_DECODED, decode_sequential
 from feedline.vision.kernels.colour import WHITE, grey
 from feedline.vision.kernels.simd import RGB
 
@@ -87,7 +88,14 @@ class EncodedImages(Images):
         files, indexes, ends = self._files, self._indexes, slice(rows.start, rows.stop + 1)
         rgb = space if self.channels == RGB else memory.empty((RGB * len(space),), np.uint8)
         own = (files.values, files.offsets[ends], self._headers[rows], indexes.values, indexes.offsets[ends])
-        left = decode_boxes(*own, self._stored_boxes[rows], self._turn_flags[rows], rgb, self.ways[rows])
+        left = decode_sequential(*own, self._stored_boxes[rows], self._turn_flags[rows], rgb, self.ways[rows])
+        for row in (rows.start + np.flatnonzero(self._headers[rows]["is_progressive"])).tolist() if left else ():
+            start, stop = (
+                (self._layout.offsets[row : row + 2] - self._layout.offsets[rows.start]) * RGB // self.channels
+            )
+            box, turn = self._stored_boxes[row], self._turn_flags[row]
+            if decode_progressive(files[row], self._headers[row : row + 1], box, turn, rgb[start:stop]):
+                self.ways[row], left = IN_SEQUENCE, left - 1
         if rgb is not space:
             grey(rgb, RGB, np.float32(WHITE), space)
         return left

@@ -8,7 +8,7 @@ from feedline.core.jit import helper, inlined, kernel
 from feedline.core.ragged import Array, Ragged
 
 MARKER = 0xFF
-SOF0, SOF1, SOF15 = 0xC0, 0xC1, 0xCF
+SOF0, SOF1, SOF2, SOF15 = 0xC0, 0xC1, 0xC2, 0xCF
 DHT, JPG, DAC = 0xC4, 0xC8, 0xCC  # these three lie among the SOF markers
 RST0 = 0xD0
 RST7 = 0xD7
@@ -46,7 +46,9 @@ HEADER = np.dtype(
         ("xmp", np.int64),
         ("jfif", np.int64),
         ("adobe", np.int64),
-        ("is_plain", np.int64),  # our own decoder can read it; the fields below hold only then
+        # Whether one of our own decoders can read it. The fields after these hold only then.
+        ("is_sequential", np.int64),
+        ("is_progressive", np.int64),
         ("is_ycbcr", np.int64),
         ("restart_interval", np.int64),
         ("mcu_height", np.int64),
@@ -89,6 +91,11 @@ def mcu_grid(header: Any) -> tuple[int, int]:
 
 
 @inlined
+def component_name(data: Array, header: Any, component: int) -> Any:
+    return data[header.frame + SEGMENT_PREAMBLE + 6 + 3 * component]
+
+
+@inlined
 def blocks_in_mcu(header: Any, component: int) -> Any:
     return header.mcu_height * header.mcu_width // BLOCK_SIZE if component == 0 else 1
 
@@ -115,7 +122,7 @@ def _read_header(data: Array, header: Any) -> None:
             header.width = read_u16(data, body + 3)
             header.components = data[body + 5]
         elif marker == DHT:
-            regular &= _find_tables(data, body, end, header)
+            regular &= find_tables(data, body, end, header)
         elif marker == DQT:
             regular &= _find_quanta(data, body, end, header)
         elif marker == APP0:
@@ -134,13 +141,16 @@ def _read_header(data: Array, header: Any) -> None:
             if header.height and header.width:
                 header.scan_header, header.scan = at, end
                 regular = regular and _read_sampling(data, header) and _read_colour_space(data, header)
-                header.is_plain = regular and _read_scan(data, header)
+                if regular and data[header.frame + 1] == SOF2:
+                    header.is_progressive = not header.restart_interval
+                else:
+                    header.is_sequential = regular and _read_scan(data, header)
             return
         at = end
 
 
 @helper
-def _find_tables(data: Array, at: int, end: int, header: Any) -> bool:
+def find_tables(data: Array, at: int, end: int, header: Any) -> bool:
     while at + 1 + MAX_CODE_BITS <= end:
         is_ac, slot = data[at] >> 4, data[at] & 15
         symbols, free_codes = 0, 1
@@ -168,10 +178,10 @@ def _find_quanta(data: Array, at: int, end: int, header: Any) -> bool:
 @helper
 def _read_colour_space(data: Array, header: Any) -> bool:
     """Whether the signs of the colour space agree. libjpeg has rules for where they do not."""
-    names = header.frame + SEGMENT_PREAMBLE + 6
     if header.components == 1:
         return True
-    header.is_ycbcr = (data[names], data[names + 3], data[names + 6]) != _RGB
+    names = component_name(data, header, 0), component_name(data, header, 1), component_name(data, header, 2)
+    header.is_ycbcr = names != _RGB
     if not header.adobe:
         return bool(header.is_ycbcr)
     is_stated = data[header.adobe + SEGMENT_PREAMBLE + ADOBE_TRANSFORM_AT] == ADOBE_YCBCR * header.is_ycbcr
@@ -180,13 +190,17 @@ def _read_colour_space(data: Array, header: Any) -> bool:
 
 @helper
 def _read_sampling(data: Array, header: Any) -> bool:
-    """Whether this is a sequential 8-bit frame, grey or with a usual chroma sampling."""
+    """Whether this is an 8-bit frame of Huffman codes, grey or with a usual chroma sampling."""
     body, count = header.frame + SEGMENT_PREAMBLE, header.components
-    if data[header.frame + 1] not in (SOF0, SOF1) or data[body] != 8 or count not in (1, MAX_COMPONENTS):
+    if data[header.frame + 1] not in (SOF0, SOF1, SOF2) or data[body] != 8 or count not in (1, MAX_COMPONENTS):
         return False
     if segment_end(data, header.frame) != body + 6 + 3 * count:
         return False
     factors = body + 7  # one nibble across and one down, in each component's three bytes
+    for component in range(count):
+        slot = header.quanta_slot[component] = data[factors + 1 + 3 * component]
+        if slot >= TABLE_SLOTS or not header.quanta[slot]:
+            return False
     luma = 0x11 if count == 1 else np.int64(data[factors])  # a lone component is never interleaved
     header.mcu_width = (luma >> 4) * BLOCK_SIDE
     header.mcu_height = (luma & 15) * BLOCK_SIDE
@@ -205,14 +219,11 @@ def _read_scan(data: Array, header: Any) -> bool:
         identifier = data[body + 1 + 2 * component]
         slots = np.int64(data[body + 2 + 2 * component])
         dc, ac = slots >> 4, TABLE_SLOTS + (slots & 15)
-        if identifier != data[header.frame + SEGMENT_PREAMBLE + 6 + 3 * component]:
+        if identifier != component_name(data, header, component):
             return False
         if dc >= TABLE_SLOTS or ac >= 2 * TABLE_SLOTS or not (header.tables[dc] and header.tables[ac]):
             return False
-        quanta = np.int64(data[header.frame + SEGMENT_PREAMBLE + 8 + 3 * component])
-        if quanta >= TABLE_SLOTS or not header.quanta[quanta]:
-            return False
-        header.dc_slot[component], header.ac_slot[component], header.quanta_slot[component] = dc, ac, quanta
+        header.dc_slot[component], header.ac_slot[component] = dc, ac
     first = data[header.scan - 3]
     last = data[header.scan - 2]
     approximation = data[header.scan - 1]

@@ -1,4 +1,4 @@
-"""Turns the Huffman codes of a sequential scan into coefficients.
+"""Turns Huffman codes into coefficients.
 
 A code and the value after it are one symbol. Everything about a symbol is in one entry of a lookup table, so that the
 loop over a block has no branch but its end, and waits on nothing but that table.
@@ -26,7 +26,7 @@ BLOCK_REACH = BLOCK_SIZE * (MAX_CODE_BITS + 15) // 8 + 2 * WORD
 # wide as its value. 0 is a code that is too long for the table, or none.
 _ADVANCE, _MASK = 8, 16
 #: The end of a block moves this far, which tells it from a run that overshoots.
-_ENDED = 128
+ENDED = 128
 
 #: Coefficients lie in strips of LANES blocks, the same one of each side by side. A spare row takes what is not one.
 STRIP = (BLOCK_SIZE + 1) * LANES
@@ -35,8 +35,8 @@ _ZIGZAG = sorted(
     key=lambda at: ((diagonal := sum(divmod(at, BLOCK_SIDE))), at if diagonal % 2 else -at),
 )
 #: For each place in the order of coding, its place in the block.
-NATURAL_ORDER = np.array(_ZIGZAG + [BLOCK_SIZE] * _ENDED, np.uint16)
-_IN_STRIP = NATURAL_ORDER * np.uint16(LANES)
+NATURAL_ORDER = np.array(_ZIGZAG + [BLOCK_SIZE] * ENDED, np.uint16)
+IN_STRIP = NATURAL_ORDER * np.uint16(LANES)
 
 #: Where each block of an MCU goes: at `first + mcu * step` among the blocks of the strips from `start` on.
 PLACE = np.dtype([(name, np.int64) for name in ("component", "start", "first", "step")])
@@ -45,18 +45,22 @@ MAX_BLOCKS = 6
 
 @helper
 def fill_lookups(data: Array, header: Any, lookups: Array) -> None:
-    """Map the next LOOKUP_BITS bits to an entry, for each of the file's tables."""
     for slot in range(len(lookups)):
-        counts = header.tables[slot]
-        if not counts:
-            continue
-        lookup, symbol_at, filled = lookups[slot], counts + MAX_CODE_BITS, 0
-        for length in range(1, LOOKUP_BITS + 1):
-            for _ in range(data[counts + length - 1]):
-                span = 1 << (LOOKUP_BITS - length)
-                _fill(lookup[filled : filled + span], _entry(slot, length, np.int64(data[symbol_at])))
-                symbol_at, filled = symbol_at + 1, filled + span
-        _fill(lookup[filled:], 0)
+        if header.tables[slot]:
+            fill_lookup(data, header, slot, lookups[slot])
+
+
+@helper
+def fill_lookup(data: Array, header: Any, slot: int, lookup: Array) -> None:
+    """Map the next LOOKUP_BITS bits to an entry."""
+    counts = header.tables[slot]
+    symbol_at, filled = counts + MAX_CODE_BITS, 0
+    for length in range(1, LOOKUP_BITS + 1):
+        for _ in range(data[counts + length - 1]):
+            span = 1 << (LOOKUP_BITS - length)
+            _fill(lookup[filled : filled + span], _entry(header, slot, length, np.int64(data[symbol_at])))
+            symbol_at, filled = symbol_at + 1, filled + span
+    _fill(lookup[filled:], 0)
 
 
 @inlined
@@ -66,13 +70,14 @@ def _fill(entries: Array, entry: int) -> None:
 
 
 @inlined
-def _entry(slot: int, length: int, symbol: Any) -> Any:
+def _entry(header: Any, slot: int, length: int, symbol: Any) -> Any:
     zeros, value_bits = symbol >> 4, symbol & 15
     if slot < TABLE_SLOTS:
         is_valid, advance = symbol < DC_CATEGORIES, 0
-    else:
-        is_valid = value_bits > 0 or symbol in (END_OF_BLOCK, SIXTEEN_ZEROS)
-        advance = _ENDED if symbol == END_OF_BLOCK else zeros + 1
+    elif value_bits or symbol == SIXTEEN_ZEROS:
+        is_valid, advance = True, zeros + 1
+    else:  # in a progressive scan, its value is how many more blocks end with it
+        is_valid, advance, value_bits = symbol == END_OF_BLOCK or header.is_progressive != 0, ENDED, zeros
     return ((1 << value_bits) - 1) << _MASK | advance << _ADVANCE | length + value_bits if is_valid else 0
 
 
@@ -84,16 +89,48 @@ def _long_entry(data: Array, header: Any, slot: int, window: Any) -> Any:
         count = np.int64(data[counts + length - 1])
         rank = (bits >> (MAX_CODE_BITS - length)) - first_code
         if rank < count:
-            return _entry(slot, length, np.int64(data[symbol_at + rank]))
+            return _entry(header, slot, length, np.int64(data[symbol_at + rank]))
         first_code, symbol_at = (first_code + count) << 1, symbol_at + count
     return 0
 
 
 @inlined
-def _value(window: Any, entry: Any) -> Any:
-    mask = entry >> _MASK
-    bits = np.int64(window >> np.uint64(-entry & 63)) & mask
+def entry_at(data: Array, header: Any, lookups: Array, slot: int, upcoming: Any, window: Any) -> Any:
+    """For the symbol that `window` starts with, or 0. `upcoming` has its first bits, and may be known sooner."""
+    entry = np.int64(lookups[np.uint64(slot), upcoming >> np.uint64(64 - LOOKUP_BITS)])
+    return entry if entry else _long_entry(data, header, slot, window)
+
+
+@inlined
+def length_of(entry: Any) -> Any:
+    return entry & 0xFF
+
+
+@inlined
+def advance_of(entry: Any) -> Any:
+    return entry >> _ADVANCE & 0xFF
+
+
+@inlined
+def mask_of(entry: Any) -> Any:
+    return entry >> _MASK
+
+
+@inlined
+def bits_of(window: Any, entry: Any) -> Any:
+    return np.int64(window >> np.uint64(-entry & 63)) & mask_of(entry)
+
+
+@inlined
+def value_of(window: Any, entry: Any) -> Any:
+    bits, mask = bits_of(window, entry), mask_of(entry)
     return bits - (mask & (2 * bits - mask) >> 63)  # the lower half of the range stands for negative values
+
+
+@inlined
+def in_strips(block: int) -> Any:
+    """Where a block's first coefficient lies among the strips of its row."""
+    return np.int64(np.uint64(block) // np.uint64(LANES) * np.uint64(STRIP) + np.uint64(block) % np.uint64(LANES))
 
 
 @inlined
@@ -102,26 +139,19 @@ def _read_block(
 ) -> tuple[int, int]:
     """Write the AC coefficients. Returns the DC difference and the block's end, which is BAD if it is corrupt."""
     window = peek(stream, position)
-    entry: Any = np.int64(lookups[header.dc_slot[component]][window >> np.uint64(64 - LOOKUP_BITS)])
+    entry = entry_at(data, header, lookups, header.dc_slot[component], window, window)
     if not entry:
-        entry = _long_entry(data, header, header.dc_slot[component], window)
+        return 0, BAD
+    difference, slot, coefficient = value_of(window, entry), header.ac_slot[component], 0
+    while coefficient < BLOCK_SIZE - 1:
+        position += length_of(entry)
+        upcoming, window = window << np.uint64(entry & 63), peek(stream, position)
+        entry = entry_at(data, header, lookups, slot, upcoming, window)
         if not entry:
             return 0, BAD
-    difference, slot = _value(window, entry), header.ac_slot[component]
-    lookup, coefficient = lookups[slot], 0
-    while coefficient < BLOCK_SIZE - 1:
-        # The rest of the last window holds the next code, so its entry need not wait for a fresh window.
-        upcoming = window << np.uint64(entry & 63)
-        position += entry & 0xFF
-        window = peek(stream, position)
-        entry = np.int64(lookup[upcoming >> np.uint64(64 - LOOKUP_BITS)])
-        if not entry:
-            entry = _long_entry(data, header, slot, window)
-            if not entry:
-                return 0, BAD
-        coefficient += entry >> _ADVANCE & 0xFF
-        out[np.uint64(at) + _IN_STRIP[np.uint64(coefficient)]] = _value(window, entry)
-    return difference, BAD if BLOCK_SIZE <= coefficient < _ENDED else position + (entry & 0xFF)
+        coefficient += advance_of(entry)
+        out[np.uint64(at) + IN_STRIP[np.uint64(coefficient)]] = value_of(window, entry)
+    return difference, BAD if BLOCK_SIZE <= coefficient < ENDED else position + length_of(entry)
 
 
 @helper
@@ -142,8 +172,7 @@ def read_mcus(
     for mcu in range(first, stop):
         for block in range(len(places)):
             place = places[block]
-            number = np.uint64(place.first + mcu * place.step)
-            at = place.start + np.int64(number // np.uint64(LANES)) * STRIP + np.int64(number % np.uint64(LANES))
+            at = place.start + in_strips(place.first + mcu * place.step)
             difference, position = _read_block(data, header, lookups, place.component, stream, position, out, at)
             if position == BAD or position > end:
                 return BAD

@@ -40,7 +40,7 @@ def build_crop_indexes(files: Ragged) -> Ragged:
     budget = (files.lengths * SIZE_BUDGET).astype(np.int64)
     space = Ragged(np.empty(budget.sum(), np.uint8), offsets_of(budget))
     indexes = [space.values[:0]] * len(files)
-    for row in np.flatnonzero(headers["is_plain"]).tolist():
+    for row in np.flatnonzero(headers["is_sequential"]).tolist():
         index = space[row]
         indexes[row] = index[: _build(files[row], headers, row, index)]
     return Ragged.from_rows(indexes) if indexes else space

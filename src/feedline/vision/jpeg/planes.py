@@ -1,0 +1,147 @@
+"""From the coefficients of a row of MCUs to the pixels of a box, in their place."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from feedline.core.jit import copy_items, helper, inlined, kernel
+from feedline.core.ragged import Array
+from feedline.vision.jpeg.colour import to_rgb, upsample
+from feedline.vision.jpeg.header import (
+    BLOCK_SIDE,
+    BLOCK_SIZE,
+    MAX_COMPONENTS,
+    read_u16,
+)
+from feedline.vision.jpeg.huffman import (
+    NATURAL_ORDER,
+    STRIP,
+)
+from feedline.vision.jpeg.idct import transform_strip
+from feedline.vision.kernels.simd import LANES, RGB
+
+#: Each plane keeps its latest rows: two MCUs' worth, since a pixel's chroma blends with the next row's.
+RING_ROWS = 32
+STRIP_WIDTH = LANES * BLOCK_SIDE
+
+
+class Area(NamedTuple):
+    """The MCUs that a box depends on. Each of their rows has `block_rows` rows of blocks, of so many `strips`."""
+
+    first_row: int
+    stop_row: int
+    first: int
+    stop: int
+    block_rows: int
+    strips: int
+
+
+class Planes(NamedTuple):
+    """What making pixels takes. Each row of a plane has `stride` bytes."""
+
+    stride: int
+    quanta: Array
+    between: Array
+    rings: Array
+    sums: Array
+    chroma: Array
+    line: Array
+
+
+@helper
+def area_of(header: Any, box: Array) -> Area:
+    # Upsampled chroma blends with its neighbour, so keep a pixel of margin.
+    down, across = header.mcu_height > BLOCK_SIDE, header.mcu_width > BLOCK_SIDE
+    first_row = max(box[0] - down, 0) // header.mcu_height
+    stop_row = (min(box[2] + down, header.height) - 1) // header.mcu_height + 1
+    first = max(box[1] - across, 0) // header.mcu_width
+    stop = (min(box[3] + across, header.width) - 1) // header.mcu_width + 1
+    strips = -(-(stop - first) * header.mcu_width // STRIP_WIDTH)
+    return Area(first_row, stop_row, first, stop, header.mcu_height // BLOCK_SIDE + header.components - 1, strips)
+
+
+@inlined
+def block_row_of(header: Any, component: int, row_in_mcu: int) -> Any:
+    """The luma's rows of blocks come first, and then one for each chroma."""
+    return header.mcu_height // BLOCK_SIDE + component - 1 if component else row_in_mcu
+
+
+@kernel
+def planes_for(data: Array, header: Any, area: Area) -> Planes:
+    stride = area.strips * STRIP_WIDTH + 4 * LANES
+    quanta = np.empty(MAX_COMPONENTS * BLOCK_SIZE, np.int32)
+    for component in range(header.components):
+        table = header.quanta[header.quanta_slot[component]]
+        is_wide = data[table - 1] >> 4
+        for number in range(BLOCK_SIZE):
+            quantum = read_u16(data, table + 2 * number) if is_wide else np.int64(data[table + number])
+            quanta[component * BLOCK_SIZE + np.int64(NATURAL_ORDER[number])] = quantum
+    between, sums = np.empty(BLOCK_SIZE * LANES, np.int32), np.empty(stride, np.int32)
+    rings = np.empty(MAX_COMPONENTS * RING_ROWS * stride, np.uint8)
+    return Planes(
+        stride, quanta, between, rings, sums, np.empty(2 * stride, np.uint8), np.empty(RGB * stride, np.uint8)
+    )
+
+
+@helper
+def write_rows(
+    header: Any, area: Area, planes: Planes, row: int, strips: Array, box: Array, turn: Array, out: Array
+) -> None:
+    """Take the `strips` of each row of MCUs in turn, and clear them. `out` gets the box as RGB, upright by `turn`."""
+    down = header.mcu_height // BLOCK_SIDE
+    for block_row in range(area.block_rows):
+        component = max(block_row - down + 1, 0)
+        y = BLOCK_SIDE * (row if component else row * down + block_row)
+        width = (area.stop - area.first) * (BLOCK_SIDE if component else header.mcu_width)
+        quanta, at = planes.quanta[component * BLOCK_SIZE :], _line_start(planes, component, y)
+        for strip in range(-(-width // STRIP_WIDTH)):
+            start, place = (block_row * area.strips + strip) * STRIP, at + strip * STRIP_WIDTH
+            transform_strip(strips, start, quanta, planes.between, planes.rings, place, planes.stride)
+    # With subsampled chroma, the last row of pixels waits for the next row of MCUs.
+    top = row * header.mcu_height - (down - 1)
+    bottom = box[2] if row == area.stop_row - 1 else min(top + header.mcu_height, box[2])
+    for y in range(max(top, box[0]), bottom):
+        _make_line(header, planes, y, area.first, area.stop, box)
+        _write_line(planes.line, box, turn, y - box[0], out)
+
+
+@inlined
+def _line_start(planes: Planes, component: int, y: int) -> int:
+    return (component * RING_ROWS + y % RING_ROWS) * planes.stride
+
+
+@helper
+def _make_line(header: Any, planes: Planes, y: int, first: int, stop: int, box: Array) -> None:
+    """Leave the box's part of row `y` in `planes.line`."""
+    across, down = header.mcu_width // BLOCK_SIDE, header.mcu_height // BLOCK_SIDE
+    rings, left = planes.rings, box[1] - first * header.mcu_width
+    second = third = luma = rings[_line_start(planes, 0, y) + left :]
+    if header.components > 1 and across == down == 1:
+        second, third = rings[_line_start(planes, 1, y) + left :], rings[_line_start(planes, 2, y) + left :]
+    elif header.components > 1:
+        count = min(stop * BLOCK_SIDE, -(-header.width // across)) - first * BLOCK_SIDE
+        near, is_lower = y // down, y % down
+        far = min(max(near + 2 * is_lower - 1, 0), (header.height - 1) // 2) if down == 2 else near
+        for component in (1, 2):
+            own, other = rings[_line_start(planes, component, near) :], rings[_line_start(planes, component, far) :]
+            full = planes.chroma[(component - 1) * planes.stride :]
+            upsample(own, other, count, across, down, is_lower, planes.sums, full)
+        second, third = planes.chroma[left:], planes.chroma[planes.stride + left :]
+    to_rgb(luma, second, third, header.is_ycbcr != 0, box[3] - box[1], planes.line)
+
+
+@helper
+def _write_line(line: Array, box: Array, turn: Array, y: int, out: Array) -> None:
+    height, width = box[2] - box[0], box[3] - box[1]
+    transposed, rows_reversed, columns_reversed = turn[0], turn[1], turn[2]
+    # From one stored row to the next in `out`, and from one stored column to the next.
+    if transposed:
+        row_step, step = -1 if columns_reversed else 1, -height if rows_reversed else height
+    else:
+        row_step, step = -width if rows_reversed else width, -1 if columns_reversed else 1
+    at = max(-row_step, 0) * (height - 1) + max(-step, 0) * (width - 1) + y * row_step
+    if step == 1:
+        copy_items(line, 0, out, RGB * at, RGB * width)
+    else:
+        for x in range(width):
+            copy_items(line, RGB * x, out, RGB * (at + x * step), RGB)
