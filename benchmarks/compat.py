@@ -16,7 +16,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from reference import add_common_options
+from reference import add_common_options, record
 
 HERE = Path(__file__).resolve().parent
 EXAMPLES = HERE.parent / "examples"
@@ -154,6 +154,8 @@ def compare_pipeline(workload, options):
     rounds = [[rate() for rate in contestants] for _ in range(options.rounds)]
     peer, *ours = map(statistics.median, zip(*rounds, strict=True))
     pairs = [f"{rate:12,.0f}{rate / peer:7.2f}x{rate / native:10.0%}" for rate, native in (ours[:2], ours[2:])]
+    for way, rate in (("in place", ours[0]), ("converted", ours[2])):
+        record(f"compat.mindspore {workload}, {way}", rate, "mindspore", peer)
     print(f"  {workload:20}{peer:12,.0f}{''.join(pairs)}", flush=True)
 
 
@@ -165,6 +167,7 @@ def compare_xmap(options):
     print(f"{'xmap_readers, items a second':30}{'Paddle':>12}{'compat':>12}{'ratio':>8}")
     for name in XMAPS:
         peer, ours = (statistics.median(rates[name] for rates in side) for side in zip(*rounds, strict=True))
+        record(f"compat.paddle xmap, {name}", ours, "paddle", peer)
         print(f"  {name:28}{peer:12,.0f}{ours:12,.0f}{ours / peer:7.2f}x")
 
 

@@ -12,6 +12,7 @@ install() {
 install dali nvidia-dali-cuda120 numpy pillow
 install tfdata tensorflow-cpu pillow
 install mindspore mindspore
+install wds webdataset
 install paddle paddlepaddle setuptools
 install torch torch==2.14.1 torchvision==0.29.1 spdl datasets numba opencv-python-headless setuptools wheel
 install torch ffcv

@@ -9,13 +9,13 @@ import json
 import math
 import os
 import statistics
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
-from compare import rate
-from reference import add_common_options, forever, rate_of
+from reference import add_common_options, forever, rate_of, record
 
 #: Kinetics as it is usually kept: ten seconds at 340 x 256, with x264's defaults. Or a keyframe every second.
 VIDEOS, FRAMES, WIDTH, HEIGHT, FPS = 8, 300, 340, 256, 30
@@ -172,6 +172,10 @@ def run_one(name, workload, options):
     print(json.dumps({"samples_per_s": round(rate_of(forever(loader), batch_size(workload), options.seconds), 1)}))
 
 
+def rate(command):
+    return json.loads(subprocess.check_output(list(map(str, command))).splitlines()[-1])["samples_per_s"]
+
+
 def main():
     workloads = [*KEYFRAME_INTERVALS, *SUFFIXES]
     parser = argparse.ArgumentParser(description=__doc__)
@@ -191,7 +195,8 @@ def main():
         commands = {name: [sys.executable, __file__, workload, "--only", name, *common] for name in names}
         rounds = [{name: rate(command) for name, command in commands.items()} for _ in range(options.rounds)]
         medians = {name: statistics.median(rates[name] for rates in rounds) for name in names}
-        best = max(medians[name] for name in names[1:])
+        best = medians[peer := max(names[1:], key=medians.get)]
+        record(workload.replace("_", " "), medians["feedline"], peer, best)
         print(f"\n{workload}: samples a second, and the ratio to the fastest peer")
         for name, median in medians.items():
             print(f"  {name:28}{median:12,.1f}{median / best:7.2f}x", flush=True)

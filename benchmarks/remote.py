@@ -17,7 +17,7 @@ from pathlib import Path
 
 import obstore
 import workloads
-from reference import add_common_options
+from reference import add_common_options, record
 
 import feedline as fl
 
@@ -57,6 +57,8 @@ def compare_speeds(local, url, tar_urls, storage, threads, options):
             rates["cached"] = epoch(url, threads, **remote)
         rounds.append(rates | {"webdataset": webdataset(tar_urls, threads, options)})
     medians = {name: statistics.median(r[name][0] for r in rounds) for name in rounds[0] if rounds[0][name]}
+    for name in ("first epoch", "cached") if threads == options.threads and "webdataset" in medians else ():
+        record(f"train from S3, {name}", medians[name], "webdataset", medians["webdataset"])
     print(f"\n{threads} worker(s)   images/s  of local  to WebDataset  images a CPU second")
     for name, rate in medians.items():
         to_peer = f"{rate / medians['webdataset']:14.2f}x" if "webdataset" in medians else " " * 15

@@ -27,7 +27,7 @@ def main(packages, threads, seconds, *urls):
 
     torch.set_num_threads(1)
     samples = webdataset.WebDataset(list(urls), shardshuffle=len(urls)).shuffle(SHUFFLE_BUFFER).map(load)
-    size = BATCH["train"]
+    size = BATCH
     loader = torch.utils.data.DataLoader(
         samples, size, num_workers=int(threads), persistent_workers=True, drop_last=True
     )

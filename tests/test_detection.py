@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 from helpers import encode, gap, noise
@@ -176,3 +178,19 @@ TWO = ["image", "boxes"]
 def test_mistakes_raise_with_their_fix(mistake, fix):
     with pytest.raises(fl.FeedlineError, match=fix):
         list(mistake())
+
+
+def test_a_coco_files_own_names_say_which_keypoints_swap(tmp_path):
+    (tmp_path / "a.png").write_bytes(encode(SAMPLE["image"], "PNG"))
+    annotations = {
+        "images": [{"id": 1, "file_name": "a.png", "height": 20, "width": 30}],
+        "annotations": [
+            {"image_id": 1, "category_id": 1, "bbox": [0, 0, 9, 9], "keypoints": [1, 1, 2, 2, 2, 2, 3, 3, 1]}
+        ],
+        "categories": [{"id": 1, "name": "cat", "keypoints": ["Right_ear", "tail", "Left_ear"]}],
+    }
+    (tmp_path / "cats.json").write_text(json.dumps(annotations))
+    cats = fl.open(tmp_path / "cats.json")
+    for dataset in (cats, fl.concat([cats, cats.take(1)]), fl.convert(cats, tmp_path / "shards")):
+        flipped = dataset.map([V.Decode(), V.RandomHorizontalFlip(1)], on=["image", "boxes", "keypoints"])
+        assert flipped[0]["keypoints"].tolist() == [[[27, 3, 1], [28, 2, 2], [29, 1, 2]]]

@@ -147,7 +147,9 @@ class Dataset:
         place = sum(stage.places for stage in recipe.stages + recipe.batch_stages)
         roles, on = (tuple(on), list(on.values())) if isinstance(on, Mapping) else (None, on)
         inputs, outputs = (None if names is None else as_names(names) for names in (on, into))
-        return self._then(*map_stages(steps, inputs, outputs, place, recipe.order.batch is not None, roles))
+        return self._then(
+            *map_stages(steps, inputs, outputs, place, recipe.order.batch is not None, roles, recipe.source.metadata)
+        )
 
     # Subsets
 

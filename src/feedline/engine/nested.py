@@ -31,7 +31,7 @@ class RecipeSource(Source, Fetching, Scattered):
     def __init__(self, recipe: Recipe) -> None:
         self._recipe, self._whole = recipe, Pipeline(recipe)
         self._pruned: dict[Names, Pipeline] = {}
-        self.classes = recipe.source.classes
+        self.classes, self.metadata = recipe.source.classes, recipe.source.metadata
         self.is_random = recipe.is_random
         self.reshuffles = recipe.reshuffles
         self.repeats = recipe.source.repeats or recipe.order.repeats

@@ -14,7 +14,7 @@ from feedline.core.random import digest
 from feedline.core.schema import BYTES, Field, Schema
 from feedline.core.source import Picks, Source
 from feedline.formats.kinds import IMAGE, Kind
-from feedline.formats.loose_files import each_file, read_file
+from feedline.formats.loose_files import MAX_FILE_BYTES, each_file, read_file
 from feedline.storage.remote import RemotePath
 
 FINGERPRINTED_FILES = 64
@@ -48,11 +48,18 @@ class Files(Source):
     def read(self, picks: Picks, columns: Sequence[str] | None) -> Columns:
         rows: Columns = {}
         if columns is None or self._column in columns:
-            name = self.file if isinstance(self._folder, RemotePath) else self.path  # a Path for each would be slow
-            rows[self._column] = Blobs.from_rows(each_file(self._folder, read_file, map(name, picks.indices.tolist())))
+            rows[self._column] = self._contents(picks.indices)
         if self.labels is not None and (columns is None or "label" in columns):
             rows["label"] = self.labels[picks.indices]
         return rows
+
+    def _contents(self, indices: Array) -> Blobs:
+        from feedline.storage.whole_files import read_whole_files  # only now, since it loads Numba
+
+        is_local = not isinstance(self._folder, RemotePath)
+        if is_local and (files := read_whole_files(self._root, self._files.take(indices), MAX_FILE_BYTES)):
+            return Blobs(files)
+        return Blobs.from_rows(each_file(self._folder, read_file, map(self.file, indices.tolist())))
 
     def describe(self, pick: Picks) -> str:
         return f"{os.fsdecode(self.path(pick.indices[0]))} (record {pick.indices[0]})"

@@ -42,6 +42,9 @@ class _Combined(Source, Fetching, Scattered):
     def __init__(self, parts: Sequence[Source]) -> None:
         self._parts = parts
         self.classes = next((part.classes for part in parts if part.classes), None)
+        facts = [fact for part in parts for fact in part.metadata.items()]
+        disputed = {name for name, value in facts if value != dict(facts)[name]}
+        self.metadata = {name: value for name, value in facts if name not in disputed}
         for trait in ("runs_python", "is_random", "reshuffles", "repeats"):
             setattr(self, trait, any(getattr(part, trait) for part in parts))
         self.default_locality = max(filter(None, (part.default_locality for part in parts)), default=None)

@@ -27,7 +27,7 @@ from feedline.storage.remote import RemotePath
 from feedline.storage.stores import DeniedError, MissingError
 
 #: Raise this when any format's index changes. Older ones are then built again.
-VERSION = 1
+VERSION = 2
 SAMPLED_BYTES = 4096
 MAX_THREADS = 8
 #: The folder, beside remote files, that holds their stored indexes.

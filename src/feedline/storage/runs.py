@@ -41,7 +41,7 @@ def _copy_verified(
     return len(starts)
 
 
-_pread = types.ExternalFunction("pread", types.int64(types.int32, types.int64, types.int64, types.int64))
+pread = types.ExternalFunction("pread", types.int64(types.int32, types.int64, types.int64, types.int64))
 
 
 @kernel
@@ -51,7 +51,7 @@ def read_runs(descriptors: Array, starts: Array, sizes: Array, out: Array) -> in
     for run in range(len(starts)):
         start, stop = starts[run], starts[run] + sizes[run]
         while start < stop:
-            count = _pread(descriptors[run], address, stop - start, start)
+            count = pread(descriptors[run], address, stop - start, start)
             if count <= 0:
                 return run
             address, start = address + count, start + count

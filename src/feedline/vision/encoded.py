@@ -18,7 +18,10 @@ from feedline.vision.jpeg.progressive import decode_progressive
 from feedline.vision.jpeg.sequential import IN_SEQUENCE, NOT_DECODED, decode_sequential
 from feedline.vision.kernels.colour import WHITE, grey
 from feedline.vision.kernels.simd import RGB
+from feedline.vision.png import Png, read_png
 
+#: The Pillow modes that our own decoders give.
+OWN_MODES = ("RGB", "L")
 #: libjpeg's warnings that mean lost pixels. The others are about files that are merely untidy.
 _DAMAGE = ("premature end of data segment", "bad huffman code", "bad arithmetic code", "instead of rst")
 
@@ -38,6 +41,7 @@ class EncodedImages(Images):
         too_large = self.sizes.prod(axis=1) > MAX_PIXELS
         unusual = ~self._is_jpeg | (headers["exif"] > 0) | (headers["xmp"] > 0) | too_large
         self._decoded: dict[int, Array] = {}
+        self._pngs: dict[int, Png] = {}
         for row in np.flatnonzero(unusual).tolist():
             try:
                 self._inspect(row)
@@ -46,6 +50,10 @@ class EncodedImages(Images):
 
     def _inspect(self, row: int) -> None:
         data, header = self._files[row], self._headers[row]
+        if not self._is_jpeg[row] and (png := read_png(data.data)) and self._mode in OWN_MODES:
+            check_size(png.height, png.width)
+            self._pngs[row], self.sizes[row] = png, (png.height, png.width)
+            return
         if not self._is_jpeg[row]:
             # A PNG may give its orientation after its pixels, so its size is certain only once it is decoded.
             self._decoded[row] = pillow.decode(data.tobytes(), self._mode, self._orient)
@@ -74,8 +82,8 @@ class EncodedImages(Images):
         return self._layout
 
     def load(self, rows: slice, space: Array) -> Array:
-        if self._mode not in ("RGB", "L") or self._decode_plain_jpegs(rows, space):
-            for row in (rows.start + np.flatnonzero(self.ways[rows] == NOT_DECODED)).tolist():
+        if self._mode not in OWN_MODES or self._decode_ourselves(rows, space):
+            for row in self._undecoded(rows):
                 top, left, bottom, right = self._boxes[row]
                 try:
                     self._layout.view(space, rows, row)[:] = self._upright(row)[top:bottom, left:right]
@@ -83,44 +91,54 @@ class EncodedImages(Images):
                     raise RowError(row, error) from None
         return space
 
-    def _decode_plain_jpegs(self, rows: slice, space: Array) -> int:
-        """Returns how many files are left."""
+    def _decode_ourselves(self, rows: slice, space: Array) -> bool:
+        """Returns whether any file may be left."""
         files, indexes, ends = self._files, self._indexes, slice(rows.start, rows.stop + 1)
         rgb = space if self.channels == RGB else memory.empty((RGB * len(space),), np.uint8)
         own = (files.values, files.offsets[ends], self._headers[rows], indexes.values, indexes.offsets[ends])
         left = decode_sequential(*own, self._stored_boxes[rows], self._turn_flags[rows], rgb, self.ways[rows])
-        for row in (rows.start + np.flatnonzero(self._headers[rows]["is_progressive"])).tolist() if left else ():
-            start, stop = (
-                (self._layout.offsets[row : row + 2] - self._layout.offsets[rows.start]) * RGB // self.channels
-            )
-            box, turn = self._stored_boxes[row], self._turn_flags[row]
-            if decode_progressive(files[row], self._headers[row : row + 1], box, turn, rgb[start:stop]):
-                self.ways[row], left = IN_SEQUENCE, left - 1
+        for row in self._undecoded(rows) if left else ():
+            start = self._layout.items(slice(rows.start, row)) * RGB // self.channels
+            if self._decode_other(row, rgb[start:]):
+                self.ways[row] = IN_SEQUENCE
         if rgb is not space:
             grey(rgb, RGB, np.float32(WHITE), space)
-        return left
+        return left > 0
+
+    def _decode_other(self, row: int, out: Array) -> bool:
+        box, headers = self._stored_boxes[row], self._headers[row : row + 1]
+        if headers[0]["is_progressive"]:
+            return decode_progressive(self._files[row], headers, box, self._turn_flags[row], out)
+        return row in self._pngs and self._pngs[row].decode(box, out)
+
+    def _undecoded(self, rows: slice) -> list[int]:
+        return list((rows.start + np.flatnonzero(self.ways[rows] == NOT_DECODED)).tolist())
 
     def _upright(self, row: int) -> Array:
         return self._turns[row].upright(self._decode(row)) if row in self._turns else self._decode(row)
 
     def _decode(self, row: int) -> Array:
         """All of the image, as it is stored, by a library."""
-        if not self._is_jpeg[row]:
+        if row in self._decoded:
             return self._decoded.pop(row)
         data, header = self._files[row], self._headers[row]
+        if png := self._pngs.get(row):
+            return _checked(pillow.decode(data.tobytes(), self._mode, orient=False), png.height, png.width)
         if self._mode == "RGB" and header["components"] <= MAX_COMPONENTS:
             try:
-                return _checked(simplejpeg.decode_jpeg(data), header)
+                return _checked(simplejpeg.decode_jpeg(data), header["height"], header["width"])
             except (ValueError, KeyError) as error:  # KeyError is for samplings that it has no name for
                 if any(sign in str(error).lower() for sign in _DAMAGE):
                     raise DataError(f"the JPEG is damaged: {error}") from None
-        return _checked(pillow.decode_jpeg(data.tobytes(), header["scan"], self._mode), header)
+        return _checked(
+            pillow.decode_jpeg(data.tobytes(), header["scan"], self._mode), header["height"], header["width"]
+        )
 
 
-def _checked(pixels: Array, header: Any) -> Array:
+def _checked(pixels: Array, height: int, width: int) -> Array:
     """The kernels trust the size that we read, so the decoder must have read the same."""
-    if pixels.shape[:2] != (header["height"], header["width"]):
-        raise DataError("the JPEG is damaged: its header gives two sizes")
+    if pixels.shape[:2] != (height, width):
+        raise DataError("the image is damaged: its header gives two sizes")
     return pixels
 
 

@@ -28,6 +28,7 @@ class _Image(msgspec.Struct, gc=False):
 class _Category(msgspec.Struct, gc=False):
     id: Id
     name: str = ""
+    keypoints: tuple[Id, ...] | None = None
 
 
 class _Annotation(msgspec.Struct, gc=False):
@@ -85,6 +86,8 @@ def _index(content: _File, text: bytes) -> Index:
         arrays["keypoints"] = _keypoints([annotations[number].keypoints or () for number in kept.tolist()])
     ids = [image.id for image in images]
     facts: dict[str, Any] = {"classes": [category.name or str(category.id) for category in content.categories]}
+    if figures := {category.keypoints for category in content.categories if category.keypoints}:
+        facts["keypoint_names"] = list(map(str, figures.pop())) if len(figures) == 1 else []  # or no one list fits all
     if all(type(number) is int for number in ids):
         arrays["image_id"] = np.array(ids, np.int64)
     else:

@@ -30,7 +30,7 @@ class Coco(Source):
         self._given_root = root
         self._names = Ragged(index.arrays["names"], index.arrays["name_offsets"])
         self.classes = index.facts["classes"]
-        self.metadata = {"category_ids": index.facts["category_ids"]}
+        self.metadata = {name: index.facts[name] for name in ("category_ids", "keypoint_names") if name in index.facts}
 
     @property
     def length(self) -> int:

@@ -75,8 +75,13 @@ def _read_headers(data: Array, offsets: Array, headers: Array) -> None:
 
 
 @inlined
+def read_u8(data: Array, at: int) -> Any:
+    return np.int64(data[at])
+
+
+@inlined
 def read_u16(data: Array, at: int) -> Any:
-    return np.int64(data[at]) << 8 | np.int64(data[at + 1])
+    return read_u8(data, at) << 8 | read_u8(data, at + 1)
 
 
 @inlined
@@ -167,7 +172,7 @@ def find_tables(data: Array, at: int, end: int, header: Any) -> bool:
 @helper
 def _find_quanta(data: Array, at: int, end: int, header: Any) -> bool:
     while at < end:
-        is_wide, slot = int(data[at] >> 4), int(data[at] & 15)
+        is_wide, slot = divmod(read_u8(data, at), 16)
         if is_wide > 1 or slot >= TABLE_SLOTS:
             return False
         header.quanta[slot] = at + 1

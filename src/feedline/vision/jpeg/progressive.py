@@ -25,6 +25,7 @@ from feedline.vision.jpeg.header import (
     component_name,
     find_tables,
     mcu_grid,
+    read_u8,
     segment_end,
 )
 from feedline.vision.jpeg.huffman import (
@@ -108,11 +109,11 @@ def decode_progressive(data: Array, headers: Array, box: Array, turn: Array, out
 @helper
 def _read_scan(frame: _Frame, body: int, start: int, nonzero: Array, lacking: Array, parts: Array) -> int:
     """Returns where the marker after it is, or BAD."""
-    data, header, count = frame.data, frame.header, np.int64(frame.data[body])
+    data, header, count = frame.data, frame.header, read_u8(frame.data, body)
     if not 1 <= count <= header.components or start != body + 4 + 2 * count:
         return BAD
-    first, last = np.int64(data[start - 3]), np.int64(data[start - 2])
-    lacked, low_bits = np.int64(data[start - 1] >> 4), np.int64(data[start - 1] & 15)
+    first, last = read_u8(data, start - 3), read_u8(data, start - 2)
+    lacked, low_bits = divmod(read_u8(data, start - 1), 16)
     is_band = first <= last < BLOCK_SIZE and (count == 1 if first else last == 0)
     if not is_band or low_bits > MAX_LOW_BITS or lacked not in (0, low_bits + 1):
         return BAD
@@ -122,7 +123,7 @@ def _read_scan(frame: _Frame, body: int, start: int, nonzero: Array, lacking: Ar
         component += 1
         while component < header.components and component_name(data, header, component) != data[body + 1 + 2 * part]:
             component += 1
-        tables = np.int64(data[body + 2 + 2 * part])
+        tables = read_u8(data, body + 2 + 2 * part)
         slot = TABLE_SLOTS + (tables & 15) if first else tables >> 4
         if component == header.components or slot >= (2 if first else 1) * TABLE_SLOTS:
             return BAD
