@@ -1,8 +1,7 @@
-"""Measures what has a budget of its own and no peer: conversion, scaling, memory, start-up and planning."""
+"""Measures what has a budget of its own and no peer: conversion, memory, start-up and planning."""
 
 import argparse
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -12,7 +11,7 @@ from pathlib import Path
 
 import psutil
 from reference import add_common_options
-from workloads import photographs, train_on
+from workloads import photographs
 
 import feedline as fl
 
@@ -46,20 +45,6 @@ def conversion(options, shards):
     seconds = time.perf_counter() - started
     growth = sum(file.stat().st_size for file in shards.iterdir()) / sum(file.stat().st_size for file, _ in files)
     print(f"conversion: {len(files) / seconds:,.0f} images/s, to {growth:.4f}x the JPEGs' size")
-
-
-def scaling(options, shards):
-    """Whole epochs, turn about, so that a drift in the machine's speed touches both alike."""
-
-    def rate(loader):
-        started = time.perf_counter()
-        return sum(len(batch["label"]) for batch in loader) / (time.perf_counter() - started)
-
-    loaders = [train_on(fl.open(shards)).loader(workers=workers) for workers in (1, options.threads)]
-    pairs = [[rate(loader) for loader in loaders] for _ in range(10)][1:]
-    one, many = map(statistics.median, zip(*pairs, strict=True))
-    ratio = statistics.median(pair[1] / pair[0] for pair in pairs)
-    print(f"scaling: {one:,.0f} images/s on 1 worker, {many:,.0f} on {options.threads}; median ratio {ratio:.2f}x")
 
 
 def start_up(shards):
@@ -112,7 +97,6 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         conversion(options, shards := Path(scratch))
         start_up(shards)
-        scaling(options, shards)
         print("memory:", python(EPOCHS, shards)[1])
 
 
