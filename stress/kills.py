@@ -11,10 +11,10 @@ import resource
 import signal
 import sys
 import tempfile
-import time
+import threading
 from collections import Counter, defaultdict
 from contextlib import suppress
-from itertools import cycle
+from itertools import count, cycle
 from pathlib import Path
 from unittest import mock
 
@@ -30,6 +30,8 @@ OLD, NEW = (
 )
 #: What needs room on a disk, besides writing.
 CREATING = ("os.mkdir", "os.link")
+STEPS = ("open", "os.rename", "os.remove", "os.rmdir", *CREATING)
+MAX_DELAY_SECONDS = 0.002
 
 
 def convert(columns, folder, format, shards=SHARDS):
@@ -40,59 +42,59 @@ def contents(folder):
     return {path.name: path.read_bytes() for path in folder.iterdir()}
 
 
-def kill(work, rng, seconds, steps):
-    child = in_child(work)
-    time.sleep(rng.uniform(0, 1.1 * seconds))
-    os.kill(child, signal.SIGKILL)
-    return child
+def on_each_step(action):
+    sys.addaudithook(lambda event, arguments: event in STEPS and action(event, arguments))
 
 
-def fill_disk(work, rng, seconds, steps):
+def kill(work, rng, steps):
+    """Shortly after a random step, so that the moments are spread over the work however busy the machine is."""
+    steps_left = count(rng.randrange(steps), -1)
+    timer = threading.Timer(rng.uniform(0, MAX_DELAY_SECONDS), lambda: os.kill(os.getpid(), signal.SIGKILL))
+    on_each_step(lambda *_: next(steps_left) or timer.start())
+    work()
+
+
+def fill_disk(work, rng, steps):
     """From a random step on, the kernel lets no file grow past a random size, and nothing new can be made."""
-    steps_left, room = rng.randrange(steps), rng.choice((0, 0, rng.randrange(600), rng.randrange(60_000)))
+    steps_left = count(rng.randrange(steps), -1)
+    room = rng.choice((0, 0, rng.randrange(600), rng.randrange(60_000)))
 
-    def on_event(event, arguments):
-        nonlocal steps_left
-        if event in ("open", *CREATING) and (steps_left := steps_left - 1) < 0:
-            if steps_left == -1:
-                resource.setrlimit(resource.RLIMIT_FSIZE, (room, resource.RLIM_INFINITY))
-            if event in CREATING and not room and not os.path.exists(arguments[event == "os.link"]):
-                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+    def on_step(event, arguments):
+        if (left := next(steps_left)) == 0:
+            resource.setrlimit(resource.RLIMIT_FSIZE, (room, resource.RLIM_INFINITY))
+        if left <= 0 and not room and event in CREATING and not os.path.exists(arguments[event == "os.link"]):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
-    def until_full():
-        sys.addaudithook(on_event)
-        try:
-            with suppress(fl.DataError):
-                work()
-        finally:
-            resource.setrlimit(resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)  # for the traceback
-
-    return in_child(until_full)
+    on_each_step(on_step)
+    try:
+        with suppress(fl.DataError):
+            work()
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)  # for the traceback
 
 
-def measure(folder, format):
-    """The seconds and the steps that replacing a dataset takes."""
+def count_steps(folder, format):
+    """In replacing a dataset, which leaves the new one in `folder`."""
     convert(OLD, folder, format)
     reading, writing = os.pipe()
 
     def counted():
-        events = Counter()
-        sys.addaudithook(lambda event, _: events.update([event]))
+        steps = count()
+        on_each_step(lambda *_: next(steps))
         convert(NEW, folder, format)
-        os.write(writing, b"%d" % sum(events[event] for event in ("open", *CREATING)))
+        os.write(writing, b"%d" % next(steps))
 
-    started = time.perf_counter()
     os.waitpid(in_child(counted), 0)
     os.close(writing)
     with open(reading, "rb") as steps:
-        return time.perf_counter() - started, int(steps.read())
+        return int(steps.read())
 
 
-def trial(harm, format, rng, costs, expected):
+def trial(harm, format, rng, steps, expected):
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         convert(OLD, folder, format, shards=rng.choice((2, SHARDS)))
-        status = os.waitpid(harm(lambda: convert(NEW, folder, format), rng, *costs), 0)[1]
+        status = os.waitpid(in_child(lambda: harm(lambda: convert(NEW, folder, format), rng, steps)), 0)[1]
         assert os.waitstatus_to_exitcode(status) in (0, -signal.SIGKILL), "it failed, and not with a DataError"
         (found,) = fl.open(folder).batch(999).loader(workers=0)
         found = {"image": found["image"], "label": found["label"].tolist()}
@@ -104,14 +106,14 @@ def trial(harm, format, rng, costs, expected):
 
 def main(options, scratch):
     os.environ["FEEDLINE_CACHE_DIR"] = str(scratch / "cache")
-    costs = {format: measure(scratch / format, format) for format in WRITTEN_FORMATS}
+    steps = {format: count_steps(scratch / format, format) for format in WRITTEN_FORMATS}
     tallies = defaultdict(Counter)
     for harm in (kill, fill_disk):
         formats = cycle(format for other in WRITTEN_FORMATS[1:] for format in (other, "feedline"))
         for number, format in zip(range(options.moments), formats, strict=False):
             rng = random.Random(f"{options.seed} {number}")
             try:
-                outcome = trial(harm, format, rng, costs[format], contents(scratch / format))
+                outcome = trial(harm, format, rng, steps[format], contents(scratch / format))
             except Exception as error:
                 print(f"FAULT {harm.__name__} {number}, {format}: {error!r}", flush=True)
                 outcome = "faults"

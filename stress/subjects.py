@@ -23,7 +23,7 @@ import simplejpeg
 import soundfile
 import writers
 from harness import Subject
-from helpers import encode, number_stream, numbers, picture
+from helpers import encode, number_stream, numbers, picture, pillow_rgb
 from mutations import mutate_bytes, mutate_json, mutate_text
 from PIL import Image
 from pyarrow import feather, parquet, table
@@ -113,7 +113,7 @@ def converted(folder, format, columns=COLUMNS):
     return min(path for path in folder.glob("data*") if path.suffix != ".idx")
 
 
-# JPEG
+# Images
 
 
 def jpegs():
@@ -154,7 +154,7 @@ def a_jpeg(files, rng):
     return mutate_bytes(file, rng, rng.choice((range(file.index(b"\xff\xda") + 14), None)))
 
 
-@subject("jpeg walk", 55)
+@subject("jpeg walk", 40)
 def jpeg_walk(folder):
     crop_index.SIZE_BUDGET, files = 0.6, jpegs()  # or such small files would get no index
 
@@ -169,7 +169,7 @@ def jpeg_walk(folder):
     return Subject(files[0], partial(a_jpeg, files), read)
 
 
-@subject("jpeg crop index", 45)
+@subject("jpeg crop index", 30)
 def jpeg_crop_index(folder):
     """With an index that is damaged, or that was made before the file was."""
     crop_index.SIZE_BUDGET, files = 0.6, jpegs()
@@ -183,6 +183,53 @@ def jpeg_crop_index(folder):
         return crop_of(Blobs(*(Blobs.from_rows([part]).data for part in pair)), [rng.random() for _ in range(4)])
 
     return Subject(pairs[0], damage, read)
+
+
+@subject("jpeg, progressive", 25)
+def progressive_jpeg(folder):
+    pixels, options = picture(26, 37), {"progressive": True, "quality": 40}
+    files = [encode(pixels, subsampling=sampling, **options) for sampling in (0, 1, 2)]
+    files += [encode(pixels[..., 0], **options), encode(pixels, restart_marker_blocks=2, **options)]
+
+    def damage(rng):
+        """Half of it goes to the starts of segments, which lie all through the file."""
+        file = rng.choice(files)
+        return mutate_bytes(file, rng, rng.choice((starts[file], None)))
+
+    def read(content, rng):
+        return crop_of(Blobs.from_rows([content]), [rng.random() for _ in range(4)])
+
+    starts = {f: [m.start() + n for m in re.finditer(rb"\xff[^\0]", f) for n in range(1, 14)] for f in files}
+    return Subject(files[0], damage, read)
+
+
+@subject("png", 2, is_sealed=False)
+@subject("png, sealed", 5, is_sealed=True)
+def png(folder, is_sealed):
+    def chunk(kind, body):
+        return len(body).to_bytes(4) + kind + body + zlib.crc32(kind + body).to_bytes(4)
+
+    def sealed(inside):
+        chunks = (b"IHDR", inside[:13]), (b"IDAT", zlib.compress(inside[13:])), (b"IEND", b"")
+        return PNG[:8] + b"".join(chunk(*pair) for pair in chunks)
+
+    def damage(rng):
+        inside = rng.choice(insides)
+        return sealed(mutate_bytes(inside, rng)) if is_sealed else mutate_bytes(sealed(inside), rng)
+
+    def read(content, rng):
+        blobs = Blobs.from_rows([content])
+        crop_of(blobs, [rng.random() for _ in range(4)])
+        whole = crop_of(blobs, [0, 0, 0.999_999, 0.999_999])
+        if whole is not None and content[24] == 8:  # Pillow clips deeper samples
+            assert whole == pillow_rgb(content).tobytes(), "the pixels are not Pillow's"
+        return whole
+
+    insides = [  # the header, and a row with each filter, for each colour type
+        struct.pack(">IIBB3x", 3, 5, 8, kind) + b"".join(bytes([n]) + PNG[-3 * samples :] for n in range(5))
+        for kind, samples in ((0, 1), (2, 3), (4, 2), (6, 4))
+    ]
+    return Subject(sealed(insides[0]), damage, read)
 
 
 @subject("image ops", 4)
