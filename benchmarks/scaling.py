@@ -61,9 +61,7 @@ def main():
                     next(batches := forever(loader))
                     held = gil_seconds(lambda: next(batches), options.gil_seconds, Path(scratch))
                 share = held.total() / options.gil_seconds
-                print(
-                    f"  The GIL is held for {share:.1%} of the time: {share / workers:.2%} of each of {workers} worker(s)"
-                )
+                print(f"  The GIL is held for {share:.1%} of the time, or {share / workers:.2%} of a worker's")
                 for function, seconds in held.most_common(options.functions):
                     print(f"  {seconds / held.total():6.1%} {function}")
 

@@ -86,7 +86,7 @@ class KernelStep(Step):
         elif out.dtype == FLOAT16 and self.writes_float16:
             self.call(pixels, regions, rows, self._fill, out.view(np.uint16))
         else:
-            floats = pixels if self.in_place else np.empty(out.size, FLOAT32)
+            floats = np.empty(out.size, FLOAT32)
             self.call(pixels, regions, rows, self._fill, floats)
             out[:] = _nearest_values(floats, out.dtype)
 
@@ -145,13 +145,15 @@ class Pass(KernelStep):
 
     def prepare(self, source: Layout, target: Layout) -> None:
         super().prepare(source, target)
-        self._windows = self.geometry.finish()
+        self._windows, self._is_idle = self.geometry.finish(), self.is_idle
         self._filter, self._border = int(self.geometry.filter), int(self.geometry.border)
         self._arithmetic = (np.full(self.channels, self.scale, FLOAT32), np.full(self.channels, self.shift, FLOAT32))
 
     def call(self, pixels: Array, regions: Array, rows: slice, fill: Array, out: Array) -> None:
         windows = self._windows[rows]
-        if self._filter:
+        if self._is_idle and pixels.dtype == out.dtype:
+            out[:] = pixels
+        elif self._filter:
             render(pixels, regions, windows, self._filter, self.rounds, *self._arithmetic, self.planar, out)
         else:
             copies = not (self.is_scaled or self.planar) and pixels.dtype == out.dtype
@@ -220,11 +222,10 @@ class Recolour(KernelStep):
     sizes: Array
     channels: int
     dtype: DType
-    in_place = True
     writes_float16 = False
 
     def call(self, pixels: Array, regions: Array, rows: slice, fill: Array, out: Array) -> None:
-        recolour(out, regions, self.channels, _white(out), self.edits[rows], self.amounts[rows])
+        recolour(pixels, regions, self.channels, _white(out), self.edits[rows], self.amounts[rows], out)
 
 
 @dataclass
@@ -239,11 +240,17 @@ class Erase(Step):
     dtype: DType
     in_place = True
 
+    def prepare(self, source: Layout, target: Layout) -> None:
+        super().prepare(source, target)
+        if self.value is not None:  # a whole row, laid out as the pixels are, so that NumPy copies rows
+            shape = (self.sizes[:, 1].max(), self.channels)
+            self._line = np.full(shape, self.value.astype(self.dtype), order="F" if self.planar else "C")
+
     def run(self, pixels: Array, rows: slice, out: Array) -> None:
         for row, (top, left, bottom, right) in enumerate(self.boxes[rows].tolist(), rows.start):
             if top < bottom:
                 patch = self.target.view(out, rows, row, self.planar)[top:bottom, left:right]
-                patch[:] = self._noise(row, patch.shape) if self.value is None else self.value
+                patch[:] = self._noise(row, patch.shape) if self.value is None else self._line[: right - left]
 
     def _noise(self, row: int, shape: tuple[int, ...]) -> Array:
         generator = np.random.default_rng(int(self.keys[row]))

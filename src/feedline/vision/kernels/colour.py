@@ -1,4 +1,4 @@
-"""Changes of colour, in place, on levels from 0 to 255 or floats from 0 to 1. The formulas are Pillow's, but for hue.
+"""Changes of colour, on levels from 0 to 255 or floats from 0 to 1. The formulas are Pillow's, but for hue.
 
 They are plain loops in float32, for the compiler to vectorise. Writing to a level drops the fraction, as Pillow does.
 """
@@ -27,7 +27,7 @@ class Edit(IntEnum):
     EQUALIZE = 9
 
 
-_, _BRIGHTNESS, _CONTRAST, _SATURATION, _HUE, _SHARPNESS, _POSTERIZE, _SOLARIZE, _AUTOCONTRAST, _EQUALIZE = map(
+_NONE, _BRIGHTNESS, _CONTRAST, _SATURATION, _HUE, _SHARPNESS, _POSTERIZE, _SOLARIZE, _AUTOCONTRAST, _EQUALIZE = map(
     int, Edit
 )
 _F = np.float32
@@ -39,36 +39,56 @@ _RED, _GREEN, _BLUE = (_F(weight / LUMA_STEPS) for weight in (19595, 38470, 7471
 MIDDLE_WEIGHT = 5
 #: The colour wheel's sectors. Red is at 0, green at 2 and blue at 4.
 SECTORS = _F(6)
+SPAN_PIXELS = 256
 
 
 @kernel
-def recolour(pixels: Array, regions: Array, channels: int, white: Any, edits: Array, amounts: Array) -> None:
+def recolour(
+    pixels: Array, regions: Array, channels: int, white: Any, edits: Array, amounts: Array, out: Array
+) -> None:
     """Apply each image's row of `edits` in turn, with its row of `amounts`."""
     for image in range(len(regions)):
-        stride = regions[image, WIDTH] * channels
-        own = pixels[start_of(regions, image) :][: regions[image, HEIGHT] * stride]
+        start, stride = start_of(regions, image), regions[image, WIDTH] * channels
+        stop, left = start + regions[image, HEIGHT] * stride, 0
+        for edit in edits[image]:
+            left += _applies(edit, channels)
+        source, own = pixels[start:stop], out[start:stop]
+        if not left:
+            copy_items(source, 0, own, 0, len(own))
+        # A loop that reads what it writes is not vectorised, so the image goes back and forth, and ends in its place.
+        spare = np.empty(len(own) if left > 1 else 0, out.dtype)
         for slot in range(edits.shape[1]):
-            edit, amount = edits[image, slot], amounts[image, slot]
-            if edit == _BRIGHTNESS:
-                _scale_about(own, _F(0), amount, white)
-            elif edit == _CONTRAST:
-                _scale_about(own, _mean_luma(own, channels, white), amount, white)
-            elif edit == _SATURATION and channels == RGB:
-                _saturate(own, amount, white)
-            elif edit == _HUE and channels == RGB:
-                _turn_hue(own, amount, white)
-            elif edit == _SHARPNESS:
-                before = np.empty(len(own), own.dtype)
-                copy_items(own, 0, before, 0, len(own))
-                _sharpen(before, stride, channels, amount, white, own)
-            elif edit == _POSTERIZE:
-                _posterize(own, amount, white)
-            elif edit == _SOLARIZE:
-                _solarize(own, amount, white)
-            elif edit == _AUTOCONTRAST:
-                _stretch(own, channels, white)
-            elif edit == _EQUALIZE:
-                _equalize(own, channels, white, np.empty(LEVELS, np.int64), np.empty(LEVELS, own.dtype))
+            if _applies(edits[image, slot], channels):
+                target, left = own if left % 2 else spare, left - 1
+                _edit(source, stride, channels, edits[image, slot], amounts[image, slot], white, target)
+                source = target
+
+
+@inlined
+def _applies(edit: int, channels: int) -> bool:
+    return edit != _NONE and (channels == RGB or edit not in (_SATURATION, _HUE))
+
+
+@kernel
+def _edit(pixels: Array, stride: int, channels: int, edit: int, amount: Any, white: Any, out: Array) -> None:
+    if edit == _BRIGHTNESS:
+        _scale_about(pixels, _F(0), amount, white, out)
+    elif edit == _CONTRAST:
+        _scale_about(pixels, _mean_luma(pixels, channels, white), amount, white, out)
+    elif edit == _SATURATION:
+        _saturate(pixels, amount, white, out)
+    elif edit == _HUE:
+        _turn_hue(pixels, amount, white, out)
+    elif edit == _SHARPNESS:
+        _sharpen(pixels, stride, channels, amount, white, out)
+    elif edit == _POSTERIZE:
+        _posterize(pixels, amount, white, out)
+    elif edit == _SOLARIZE:
+        _solarize(pixels, amount, white, out)
+    elif edit == _AUTOCONTRAST:
+        _stretch(pixels, channels, white, out)
+    else:
+        _equalize(pixels, channels, white, out)
 
 
 @kernel
@@ -117,9 +137,9 @@ def _blend(base: Any, value: Any, factor: Any, white: Any) -> Any:
 
 
 @helper
-def _scale_about(pixels: Array, base: Any, factor: Any, white: Any) -> None:
+def _scale_about(pixels: Array, base: Any, factor: Any, white: Any, out: Array) -> None:
     for item in range(len(pixels)):
-        pixels[item] = _blend(base, _F(pixels[item]), factor, white)
+        out[item] = _blend(base, _F(pixels[item]), factor, white)
 
 
 @helper
@@ -136,16 +156,16 @@ def _mean_luma(pixels: Array, channels: int, white: Any) -> Any:
 
 
 @helper
-def _saturate(pixels: Array, factor: Any, white: Any) -> None:
+def _saturate(pixels: Array, factor: Any, white: Any, out: Array) -> None:
     for pixel in range(len(pixels) // RGB):
         red, green, blue = _rgb(pixels, pixel)
         luma = _luma(red, green, blue, white)
         red, green = _blend(luma, red, factor, white), _blend(luma, green, factor, white)
-        _set_rgb(pixels, pixel, red, green, _blend(luma, blue, factor, white))
+        _set_rgb(out, pixel, red, green, _blend(luma, blue, factor, white))
 
 
 @helper
-def _turn_hue(pixels: Array, turns: Any, white: Any) -> None:
+def _turn_hue(pixels: Array, turns: Any, white: Any, out: Array) -> None:
     """Exactly, as torchvision does for tensors. Pillow's 8-bit hues would lose several levels."""
     for pixel in range(len(pixels) // RGB):
         red, green, blue = _rgb(pixels, pixel)
@@ -157,7 +177,7 @@ def _turn_hue(pixels: Array, turns: Any, white: Any) -> None:
         hue = sector + lean / (chroma if chroma > 0 else _F(1)) + turns * SECTORS
         red = _rounded(most - chroma * _fading(hue), white)
         green = _rounded(most - chroma * _fading(hue - _F(2)), white)
-        _set_rgb(pixels, pixel, red, green, _rounded(most - chroma * _fading(hue - _F(4)), white))
+        _set_rgb(out, pixel, red, green, _rounded(most - chroma * _fading(hue - _F(4)), white))
 
 
 @inlined
@@ -171,6 +191,7 @@ def _fading(hue: Any) -> Any:
 def _sharpen(before: Array, stride: int, channels: int, factor: Any, white: Any, out: Array) -> None:
     """The outermost pixels stay as they are."""
     count = stride - 2 * channels
+    copy_items(before, 0, out, 0, len(out))
     for row in range(stride, len(out) - stride, stride):
         above, level, below, own = before[row - stride :], before[row:], before[row + stride :], out[row + channels :]
         for item in range(count):
@@ -182,51 +203,61 @@ def _sharpen(before: Array, stride: int, channels: int, factor: Any, white: Any,
 
 
 @helper
-def _posterize(pixels: Array, bits: Any, white: Any) -> None:
+def _posterize(pixels: Array, bits: Any, white: Any, out: Array) -> None:
     steps = _F(1 << int(bits))
     step = _F((LEVELS if white > 1 else 1) / steps)
     for item in range(len(pixels)):
-        pixels[item] = _clipped(np.floor(_F(pixels[item]) * (_F(1) / step)), steps - _F(1)) * step
+        out[item] = _clipped(np.floor(_F(pixels[item]) * (_F(1) / step)), steps - _F(1)) * step
 
 
 @helper
-def _solarize(pixels: Array, threshold: Any, white: Any) -> None:
+def _solarize(pixels: Array, threshold: Any, white: Any, out: Array) -> None:
+    own_type = pixels.dtype.type  # in which four times as many levels fit a vector
+    top, least = own_type(white), own_type(_clipped(np.ceil(threshold), white) if white > 1 else threshold)
+    inverts = threshold <= white
     for item in range(len(pixels)):
-        value = _F(pixels[item])
-        pixels[item] = white - value if value >= threshold else value
+        out[item] = own_type(top - pixels[item]) if inverts & (pixels[item] >= least) else pixels[item]
 
 
-@helper
-def _stretch(pixels: Array, channels: int, white: Any) -> None:
-    for channel in range(channels):
-        own = pixels[channel::channels]
-        least = most = own[0]
+@kernel
+def _stretch(pixels: Array, channels: int, white: Any, out: Array) -> None:
+    """It goes a span at a time, in which each place keeps to one channel, so that all its loops are plain."""
+    span = min(SPAN_PIXELS * channels, len(pixels))
+    least, most = pixels[:span].copy(), pixels[:span].copy()
+    for start in range(0, len(pixels), span):
+        own = pixels[start : start + span]
         for item in range(len(own)):
-            least, most = min(least, own[item]), max(most, own[item])
-        if least < most:
-            scale = white / np.float64(most - least)
-            for item in range(len(own)):
-                own[item] = own[item] * scale - least * scale
-
-
-@helper
-def _equalize(pixels: Array, channels: int, white: Any, counts: Array, table: Array) -> None:
+            least[item], most[item] = min(least[item], own[item]), max(most[item], own[item])
+    scales, shifts = np.empty(span), np.empty(span)
     for channel in range(channels):
-        own = pixels[channel::channels]
-        counts[:] = 0
+        low, high = least[channel], most[channel]
+        for item in range(channel, span, channels):
+            low, high = min(low, least[item]), max(high, most[item])
+        scales[channel::channels] = scale = white / np.float64(high - low) if low < high else 1.0
+        shifts[channel::channels] = low * scale if low < high else 0.0
+    for start in range(0, len(pixels), span):
+        own, stretched = pixels[start : start + span], out[start : start + span]
+        for item in range(len(own)):
+            stretched[item] = own[item] * scales[item] - shifts[item]
+
+
+@kernel
+def _equalize(pixels: Array, channels: int, white: Any, out: Array) -> None:
+    table = np.empty(LEVELS, out.dtype)
+    for channel in range(channels):
+        own, flattened, counts = pixels[channel::channels], out[channel::channels], np.zeros(LEVELS, np.int64)
         for item in range(len(own)):
             counts[_level(own[item], white)] += 1
         brightest = LEVELS - 1
         while not counts[brightest]:
             brightest -= 1
         step = (len(own) - counts[brightest]) // (LEVELS - 1)
-        if step:
-            darker = step // 2
-            for level in range(LEVELS):
-                table[level] = min(darker // step, LEVELS - 1) * np.float64(white) / (LEVELS - 1)
-                darker += counts[level]
-            for item in range(len(own)):
-                own[item] = table[_level(own[item], white)]
+        darker = step // 2
+        for level in range(LEVELS):
+            table[level] = (min(darker // step, LEVELS - 1) if step else level) * np.float64(white) / (LEVELS - 1)
+            darker += counts[level]
+        for item in range(len(own)):
+            flattened[item] = table[_level(own[item], white)]
 
 
 @inlined

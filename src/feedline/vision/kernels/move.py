@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from feedline.core.jit import copy_items, helper, inlined, kernel
 from feedline.core.ragged import Array
 from feedline.vision.geometry import FLIPPED, HIGH, HORIZONTAL, LENGTH, LOW, SOURCE, START, VERTICAL, Border
@@ -12,6 +14,7 @@ from feedline.vision.kernels.simd import (
     finish_streaming,
     load,
     load_rgb,
+    mirror_rgb,
     multiply_add,
     reverse,
     splat,
@@ -40,7 +43,14 @@ def move(
     out: Array,
 ) -> None:
     """`fill`, `scale` and `shift` have an item for each channel. It `copies` if type, values and layout stay."""
-    channels, written = len(scale), 0
+    channels, written, widest = len(scale), 0, 0
+    for image in range(len(windows)):
+        widest = max(widest, windows[image, HORIZONTAL, SOURCE, LENGTH])
+    blank, columns = np.empty(widest * channels, out.dtype), np.empty(widest, np.int64)
+    for item in range(len(blank)):
+        channel = item // widest if planar else item % channels
+        store_one(blank, item, fill[channel] * scale[channel] + shift[channel])
+
     for image in range(len(windows)):
         down, across = windows[image, VERTICAL, SOURCE], windows[image, HORIZONTAL, SOURCE]
         height, width, flipped = down[LENGTH], across[LENGTH], across[FLIPPED] != 0
@@ -49,31 +59,34 @@ def move(
         # From one pixel of the output to the next, and from one of its channels to the next.
         step, plane = (1, height * width) if planar else (channels, 1)
         left, right = _inside(across)
-        streamed = is_streamed(out, written + left, width | (right - left), height * width * channels)
+        first, count = locate(across, left) * channels, right - left
+        streamed = count == width and is_streamed(out, written, width, height * width * channels)
+        for x in range(width if border != _CONSTANT else 0):
+            columns[x] = _source_of(across, x, border) * channels
         for y in range(height):
             source_y, row = _source_of(down, y, border), written + y * width * step
-            line = corner + source_y * stride
+            line, at = corner + source_y * stride, row + left * step
+            if source_y == _FILLED or (border == _CONSTANT and count < width):
+                _fill_row(blank, channels, planar, width, out, row, plane)
             if source_y == _FILLED:
-                _fill(fill, scale, shift, out, row, step, plane, width)
                 continue
-            for first, stop in ((0, left), (right, width)):
-                if border == _CONSTANT:
-                    _fill(fill, scale, shift, out, row + first * step, step, plane, stop - first)
-                    continue
-                for x in range(first, stop):
-                    source = line + _source_of(across, x, border) * channels
-                    _move_pixel(pixels, source, scale, shift, out, row + x * step, plane)
-            source, at, count = line + locate(across, left) * channels, row + left * step, right - left
+            for beyond in range(width - count if border != _CONSTANT else 0):
+                x = beyond if beyond < left else beyond + count
+                _move_pixel(pixels, line + columns[x], copies, scale, shift, out, row + x * step, plane)
             if copies and not flipped:
-                copy_items(pixels, source, out, at, count * channels)
+                copy_items(pixels, line + first, out, at, count * channels)
+            elif count >= LANES and channels == RGB and copies:
+                for block in range(0, count, LANES):
+                    x = min(block, count - LANES)
+                    mirror_rgb(pixels, line + first - (x + LANES - 1) * RGB, out, at + x * RGB)
             elif count >= LANES and channels == RGB:
-                _move_rgb(pixels, source, flipped, count, scale, shift, out, at, plane, streamed)
+                _move_rgb(pixels, line + first, flipped, count, scale, shift, out, at, plane, streamed)
             elif count >= LANES and channels == 1:
-                _move_grey(pixels, source, flipped, count, scale, shift, out, at)
+                _move_grey(pixels, line + first, flipped, count, scale, shift, out, at)
             else:
                 for x in range(count):
-                    along = -x if flipped else x
-                    _move_pixel(pixels, source + along * channels, scale, shift, out, at + x * step, plane)
+                    source = line + first + (-x if flipped else x) * channels
+                    _move_pixel(pixels, source, copies, scale, shift, out, at + x * step, plane)
         written += height * width * channels
     finish_streaming()
 
@@ -107,19 +120,20 @@ def _inside(window: Array) -> tuple[int, int]:
 
 
 @inlined
-def _fill(fill: Array, scale: Array, shift: Array, out: Array, at: int, step: int, plane: int, count: int) -> None:
-    for channel in range(len(scale)):
-        value, first = fill[channel] * scale[channel] + shift[channel], at + channel * plane
-        if step == 1 and count >= LANES:
-            for block in range(0, count, LANES):
-                store(out, first + min(block, count - LANES), splat(value))
-        else:
-            for x in range(count):
-                store_one(out, first + x * step, value)
+def _fill_row(blank: Array, channels: int, planar: bool, width: int, out: Array, at: int, plane: int) -> None:
+    """All of it, since that is quicker than its two ends are."""
+    for channel in range(channels if planar else 1):
+        size = width if planar else width * channels
+        copy_items(blank, channel * (len(blank) // channels), out, at + channel * plane, size)
 
 
 @inlined
-def _move_pixel(pixels: Array, source: int, scale: Array, shift: Array, out: Array, at: int, plane: int) -> None:
+def _move_pixel(
+    pixels: Array, source: int, copies: bool, scale: Array, shift: Array, out: Array, at: int, plane: int
+) -> None:
+    if copies and len(scale) == RGB:
+        copy_items(pixels, source, out, at, RGB)
+        return
     for channel in range(len(scale)):
         store_one(out, at + channel * plane, pixels[source + channel] * scale[channel] + shift[channel])
 

@@ -129,6 +129,19 @@ def store_rgb(_: Any, array: Any, at: Any, red: Any, green: Any, blue: Any) -> A
 
 
 @intrinsic
+def mirror_rgb(_: Any, array: Any, start: Any, out: Any, at: Any) -> Any:
+    """Copy LANES pixels in reverse order, between arrays of one type."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
+        if array.dtype == out.dtype:
+            items = read(context, builder, array, args[0], args[1], RGB * LANES)
+            order = [pixel * RGB + channel for pixel in reversed(range(LANES)) for channel in range(RGB)]
+            write(context, builder, out, args[2], args[3], shuffle(builder, items, items, order))
+
+    return types.void(array, types.int64, out, types.int64), emit
+
+
+@intrinsic
 def reverse(_: Any, vector: Any) -> Any:
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
         return shuffle(builder, args[0], args[0], list(reversed(range(LANES))))

@@ -37,21 +37,18 @@ def warp(
         roomy = np.empty(0 if resampling == _NEAREST else len(source) + LANES, pixels.dtype)
         copy_items(source, 0, roomy, 0, min(len(source), len(roomy)))
         roomy[len(source) :] = 0
-        blended = aligned_floats(width * channels + LANES)
+        blended, blank = aligned_floats(width * channels + LANES), np.empty(width * channels, out.dtype)
+        for x in range(width):
+            for channel in range(channels):
+                blank[x * channels + channel] = fill[channel]
         for y in range(height):
             line = _line(matrix, y)
             left, right = _inside(line, shape, width)
-            for first, stop in ((0, left), (right, width)):
-                for channel in range(channels):
-                    for x in range(first, stop):
-                        store_one(out, written + x * channels + channel, fill[channel])
+            copy_items(blank, 0, out, written, left * channels)
+            copy_items(blank, 0, out, written + right * channels, (width - right) * channels)
             arguments = (line, left, right, out, written)
             if resampling != _NEAREST:
                 _blend_row(roomy, shape, resampling, half, blended, *arguments)
-            elif channels == RGB:  # a constant, so that a pixel is copied without a call
-                _pick_row(source, shape[1], RGB, *arguments)
-            elif channels == 1:
-                _pick_row(source, shape[1], 1, *arguments)
             else:
                 _pick_row(source, shape[1], channels, *arguments)
             written += width * channels
@@ -96,7 +93,11 @@ def _pick_row(source: Array, stride: int, channels: int, line: Any, left: int, r
     x, y = line[0] + left * line[2], line[1] + left * line[3]
     for column in range(left, right):
         pixel = (y >> FRACTION_BITS) * stride + (x >> FRACTION_BITS)
-        copy_items(source, pixel * channels, out, at + column * channels, channels)
+        if channels == RGB:  # a constant, so that the copy is no call
+            copy_items(source, pixel * RGB, out, at + column * RGB, RGB)
+        else:
+            for channel in range(channels):
+                out[np.uint64(at + column * channels + channel)] = source[np.uint64(pixel * channels + channel)]
         x, y = x + line[2], y + line[3]
 
 
