@@ -11,7 +11,7 @@ import numpy as np
 from feedline.core.jit import helper, inlined
 from feedline.core.ragged import Array
 from feedline.vision.jpeg.bits import WORD, peek
-from feedline.vision.jpeg.header import BLOCK_SIDE, BLOCK_SIZE, MAX_CODE_BITS, TABLE_SLOTS, blocks_in_mcu
+from feedline.vision.jpeg.header import BLOCK_SIDE, BLOCK_SIZE, MAX_CODE_BITS, TABLE_SLOTS, blocks_in_mcu, read_u8
 from feedline.vision.kernels.simd import LANES
 
 BAD = -1
@@ -22,11 +22,16 @@ END_OF_BLOCK, SIXTEEN_ZEROS = 0x00, 0xF0
 #: How far past its start a block can be read, whatever the data: buffers are this much longer.
 BLOCK_REACH = BLOCK_SIZE * (MAX_CODE_BITS + 15) // 8 + 2 * WORD
 
-# An entry's lowest byte is how many bits the symbol takes. Then come how far it moves along the block, and a mask as
-# wide as its value. 0 is a code that is too long for the table, or none.
-_ADVANCE, _MASK = 8, 16
+# An entry's lowest byte is how many bits the symbol takes, and the next how far it moves along the block. The rest is
+# what to subtract from those bits to leave the value. That depends on the value's first bit, so the lookup includes it.
+_ADVANCE, _BIAS = 8, 16
 #: The end of a block moves this far, which tells it from a run that overshoots.
 ENDED = 128
+#: The entry for a symbol that is too long for the table, or is none. It leaves the loop over a block as its end does.
+_UNKNOWN_ADVANCE = ENDED + BLOCK_SIZE
+UNKNOWN = _UNKNOWN_ADVANCE << _ADVANCE
+#: With no more bits than this in a value, one window holds two symbols and the code of a third.
+_SHORT_VALUE_BITS = 11
 
 #: Coefficients lie in strips of LANES blocks, the same one of each side by side. A spare row takes what is not one.
 STRIP = (BLOCK_SIZE + 1) * LANES
@@ -35,7 +40,7 @@ _ZIGZAG = sorted(
     key=lambda at: ((diagonal := sum(divmod(at, BLOCK_SIDE))), at if diagonal % 2 else -at),
 )
 #: For each place in the order of coding, its place in the block.
-NATURAL_ORDER = np.array(_ZIGZAG + [BLOCK_SIZE] * ENDED, np.uint16)
+NATURAL_ORDER = np.array(_ZIGZAG + [BLOCK_SIZE] * _UNKNOWN_ADVANCE, np.uint16)
 IN_STRIP = NATURAL_ORDER * np.uint16(LANES)
 
 #: Where each block of an MCU goes: at `first + mcu * step` among the blocks of the strips from `start` on.
@@ -55,12 +60,16 @@ def fill_lookup(data: Array, header: Any, slot: int, lookup: Array) -> None:
     """Map the next LOOKUP_BITS bits to an entry."""
     counts = header.tables[slot]
     symbol_at, filled = counts + MAX_CODE_BITS, 0
-    for length in range(1, LOOKUP_BITS + 1):
+    for length in range(1, LOOKUP_BITS):
+        span = 1 << (LOOKUP_BITS - length - 1)
         for _ in range(data[counts + length - 1]):
-            span = 1 << (LOOKUP_BITS - length)
-            _fill(lookup[filled : filled + span], _entry(header, slot, length, np.int64(data[symbol_at])))
-            symbol_at, filled = symbol_at + 1, filled + span
-    _fill(lookup[filled:], 0)
+            symbol = read_u8(data, symbol_at)
+            for _ in range(2):
+                entry = _entry(header, slot, length, symbol, filled // span)
+                _fill(lookup[filled : filled + span], entry if length_of(entry) <= length + _SHORT_VALUE_BITS else UNKNOWN)
+                filled += span
+            symbol_at += 1
+    _fill(lookup[filled:], UNKNOWN)
 
 
 @inlined
@@ -70,35 +79,44 @@ def _fill(entries: Array, entry: int) -> None:
 
 
 @inlined
-def _entry(header: Any, slot: int, length: int, symbol: Any) -> Any:
+def _entry(header: Any, slot: int, length: int, symbol: Any, code_and_bit: int) -> Any:
     zeros, value_bits = symbol >> 4, symbol & 15
+    is_negative = not code_and_bit & 1  # the lower half of the range stands for negative values
+    offset = ((1 << value_bits) - 1) * is_negative
     if slot < TABLE_SLOTS:
         is_valid, advance = symbol < DC_CATEGORIES, 0
     elif value_bits or symbol == SIXTEEN_ZEROS:
         is_valid, advance = True, zeros + 1
     else:  # in a progressive scan, its value is how many more blocks end with it
-        is_valid, advance, value_bits = symbol == END_OF_BLOCK or header.is_progressive != 0, ENDED, zeros
-    return ((1 << value_bits) - 1) << _MASK | advance << _ADVANCE | length + value_bits if is_valid else 0
+        is_valid, advance = symbol == END_OF_BLOCK or header.is_progressive != 0, ENDED
+        value_bits, offset = zeros, 1 - (1 << zeros)
+    bias = ((code_and_bit >> 1 << value_bits) + offset) & 0xFFFF
+    return bias << _BIAS | advance << _ADVANCE | length + value_bits if is_valid else UNKNOWN
 
 
 @helper
 def _long_entry(data: Array, header: Any, slot: int, window: Any) -> Any:
-    counts, bits = header.tables[slot], np.int64(window >> np.uint64(64 - MAX_CODE_BITS))
+    counts = header.tables[slot]
     first_code, symbol_at = np.int64(0), np.int64(counts + MAX_CODE_BITS)
     for length in range(1, MAX_CODE_BITS + 1):
-        count = np.int64(data[counts + length - 1])
-        rank = (bits >> (MAX_CODE_BITS - length)) - first_code
-        if rank < count:
-            return _entry(header, slot, length, np.int64(data[symbol_at + rank]))
+        count, code_and_bit = read_u8(data, counts + length - 1), np.int64(window >> np.uint64(63 - length))
+        if (code_and_bit >> 1) - first_code < count:
+            symbol = read_u8(data, symbol_at + (code_and_bit >> 1) - first_code)
+            return _entry(header, slot, length, symbol, code_and_bit)
         first_code, symbol_at = (first_code + count) << 1, symbol_at + count
-    return 0
+    return UNKNOWN
+
+
+@inlined
+def _short_entry(lookups: Array, slot: int, window: Any) -> Any:
+    return np.int64(lookups[np.uint64(slot), window >> np.uint64(64 - LOOKUP_BITS)])
 
 
 @inlined
 def entry_at(data: Array, header: Any, lookups: Array, slot: int, upcoming: Any, window: Any) -> Any:
-    """For the symbol that `window` starts with, or 0. `upcoming` has its first bits, and may be known sooner."""
-    entry = np.int64(lookups[np.uint64(slot), upcoming >> np.uint64(64 - LOOKUP_BITS)])
-    return entry if entry else _long_entry(data, header, slot, window)
+    """For the symbol that `window` starts with, or UNKNOWN. `upcoming` has its first bits, and may be known sooner."""
+    entry = _short_entry(lookups, slot, upcoming)
+    return entry if entry != UNKNOWN else _long_entry(data, header, slot, window)
 
 
 @inlined
@@ -112,19 +130,13 @@ def advance_of(entry: Any) -> Any:
 
 
 @inlined
-def mask_of(entry: Any) -> Any:
-    return entry >> _MASK
-
-
-@inlined
-def bits_of(window: Any, entry: Any) -> Any:
-    return np.int64(window >> np.uint64(-entry & 63)) & mask_of(entry)
-
-
-@inlined
 def value_of(window: Any, entry: Any) -> Any:
-    bits, mask = bits_of(window, entry), mask_of(entry)
-    return bits - (mask & (2 * bits - mask) >> 63)  # the lower half of the range stands for negative values
+    return np.int64(np.int16(np.int64(window >> np.uint64(-entry & 63)) - (entry >> _BIAS)))
+
+
+@inlined
+def after(window: Any, entry: Any) -> Any:
+    return window << np.uint64(entry & 63)
 
 
 @inlined
@@ -140,18 +152,31 @@ def _read_block(
     """Write the AC coefficients. Returns the DC difference and the block's end, which is BAD if it is corrupt."""
     window = peek(stream, position)
     entry = entry_at(data, header, lookups, header.dc_slot[component], window, window)
-    if not entry:
-        return 0, BAD
     difference, slot, coefficient = value_of(window, entry), header.ac_slot[component], 0
-    while coefficient < BLOCK_SIZE - 1:
+    while entry != UNKNOWN:
         position += length_of(entry)
-        upcoming, window = window << np.uint64(entry & 63), peek(stream, position)
-        entry = entry_at(data, header, lookups, slot, upcoming, window)
-        if not entry:
-            return 0, BAD
-        coefficient += advance_of(entry)
-        out[np.uint64(at) + IN_STRIP[np.uint64(coefficient)]] = value_of(window, entry)
-    return difference, BAD if BLOCK_SIZE <= coefficient < ENDED else position + length_of(entry)
+        window = after(window, entry)
+        while coefficient < BLOCK_SIZE - 1:
+            # The rest of the last window holds the next code, so its entry need not wait for a fresh window.
+            entry = _short_entry(lookups, slot, window)
+            window, position, coefficient = _take(peek(stream, position), entry, position, coefficient, out, at)
+            if coefficient >= BLOCK_SIZE - 1:
+                break
+            entry = _short_entry(lookups, slot, window)
+            window, position, coefficient = _take(window, entry, position, coefficient, out, at)
+        if coefficient < _UNKNOWN_ADVANCE:
+            return difference, BAD if BLOCK_SIZE <= coefficient < ENDED else position
+        window = peek(stream, position)
+        entry = _long_entry(data, header, slot, window)
+        _, _, coefficient = _take(window, entry, position, coefficient - _UNKNOWN_ADVANCE, out, at)
+    return 0, BAD
+
+
+@inlined
+def _take(window: Any, entry: Any, position: int, coefficient: int, out: Array, at: int) -> tuple[Any, int, int]:
+    coefficient += advance_of(entry)
+    out[np.uint64(at) + IN_STRIP[np.uint64(coefficient)]] = value_of(window, entry)
+    return after(window, entry), position + length_of(entry), coefficient
 
 
 @helper

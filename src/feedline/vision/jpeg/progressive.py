@@ -35,13 +35,13 @@ from feedline.vision.jpeg.huffman import (
     IN_STRIP,
     LOOKUP_SHAPE,
     STRIP,
+    UNKNOWN,
     advance_of,
-    bits_of,
+    after,
     entry_at,
     fill_lookup,
     in_strips,
     length_of,
-    mask_of,
     value_of,
 )
 from feedline.vision.jpeg.planes import Area, area_of, block_row_of, planes_for, write_rows
@@ -191,7 +191,7 @@ def _read_dc(frame: _Frame, band: _Band, components: Array, slots: Array, predic
                             entry = entry_at(frame.data, header, frame.lookups, slots[part], window, window)
                             predictors[part] += value_of(window, entry)
                             frame.strips[at] = predictors[part] << band.low_bits
-                            position += length_of(entry) if entry else band.end + 1
+                            position += length_of(entry) if entry != UNKNOWN else band.end + 1
                         if position > band.end:
                             return False
     return True
@@ -223,14 +223,14 @@ def _begin(frame: _Frame, band: _Band, slot: int, position: int, nonzero: Array,
         entry = entry_at(frame.data, frame.header, frame.lookups, slot, upcoming, window)
         coefficient += advance_of(entry)
         position += length_of(entry)
-        if coefficient >= ENDED:
-            ended = mask_of(entry) + bits_of(window, entry)
+        if advance_of(entry) == ENDED:
+            ended = value_of(window, entry)
             break
-        if not entry or coefficient > band.last:
+        if coefficient > band.last:
             return BAD, 0
         frame.strips[np.uint64(at) + IN_STRIP[np.uint64(coefficient)]] = value_of(window, entry) << band.low_bits
-        found |= np.uint64(mask_of(entry) & 1) << np.uint64(coefficient)
-        upcoming, window = window << np.uint64(length_of(entry)), peek(frame.stream, position)
+        found |= np.uint64(value_of(window, entry) != 0) << np.uint64(coefficient)
+        upcoming, window = after(window, entry), peek(frame.stream, position)
     nonzero[x] |= found
     return position, ended
 
@@ -248,15 +248,15 @@ def _refine(
         entry = entry_at(frame.data, frame.header, frame.lookups, slot, window, window)
         position += length_of(entry)
         if advance_of(entry) == ENDED:
-            ended = mask_of(entry) + bits_of(window, entry) + 1
+            ended = value_of(window, entry) + 1
             break
         for _ in range(advance_of(entry) - 1):
             zeros &= zeros - _ONE
-        if not entry or not zeros or mask_of(entry) > 1:
+        if not zeros or abs(value_of(window, entry)) > 1:
             return BAD, 0
         coefficient = trailing_zeros(zeros)
         frame.strips[np.uint64(at) + IN_STRIP[np.uint64(coefficient)]] = value_of(window, entry) << band.low_bits
-        found |= np.uint64(mask_of(entry)) << np.uint64(coefficient)
+        found |= np.uint64(value_of(window, entry) & 1) << np.uint64(coefficient)
         passed = ahead & (zeros ^ (zeros - _ONE))
         bits |= _take(frame.stream, position, count_ones(passed)) >> np.uint64(taken)
         position, taken = position + count_ones(passed), taken + count_ones(passed)
