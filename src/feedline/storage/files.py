@@ -1,23 +1,25 @@
 """Reads runs of bytes from many files at once."""
 
 import os
+import threading
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
 from feedline.core import memory
+from feedline.core.columns import Blobs
 from feedline.core.errors import DataError, RowError
 from feedline.core.fetching import Reach
 from feedline.core.ragged import Array
 from feedline.storage import handles
 from feedline.storage.mappings import Mapping, guard
-from feedline.storage.runs import copy_mapped, count_sound, read_runs
+from feedline.storage.runs import copy_mapped, read_verified
 from feedline.storage.stores import MissingError, StoreError
 
 #: Runs at least this long are read, so that they never count towards the process's memory. Shorter ones are
@@ -26,6 +28,7 @@ READ_FROM_BYTES = 4096
 #: Linux allows a process about 65,000 mappings.
 MAX_MAPPED_FILES = 16_384
 TRUNCATED = "the file is truncated, or its disk has failed"
+_NO_NUMBERS, _NO_PATHS, _UNVERIFIED = (np.empty(0, dtype) for dtype in (np.int64, np.uint8, np.uint32))
 
 #: Parses or checks a file, given its number.
 Opener: TypeAlias = Callable[[int], None]
@@ -93,30 +96,52 @@ class FileSet(ABC):
             raise DataError(f"the file has {size:,} bytes, not {self.sizes[number]:,}: it is truncated or replaced")
 
 
+class _Access(NamedTuple):
+    """How `read_verified` reaches the `files` of some rows, for as long as their handles are `held`."""
+
+    files: Array
+    arguments: tuple[Array, Array, Array]
+    held: dict[int, handles.Handle]
+
+
+class _Latest(threading.local):
+    access: _Access | None = None
+
+
 class LocalFiles(FileSet):
-    def __init__(self, paths: Sequence[Path], sizes: Sequence[int], maps: bool = True) -> None:
+    """If all that is read from them `is_verified`, their sizes are looked at again only to explain an error."""
+
+    def __init__(
+        self, paths: Sequence[Path], sizes: Sequence[int], maps: bool = True, is_verified: bool = False
+    ) -> None:
         super().__init__(paths, sizes, maps and len(paths) <= MAX_MAPPED_FILES)
         self._mappings: dict[int, Mapping] = {}
         self._parsed: dict[int, Any] = {}
         self._addresses = np.zeros(len(paths), np.int64)
-        self._token = object()
+        self._token, self._latest, self._is_verified = object(), _Latest(), is_verified
+        self._encoded_paths: dict[int, bytes] = {}
         weakref.finalize(self, handles.release, self._token, len(paths))
 
     @contextmanager
     def reading(self, files: Array, on_first_use: Opener | None = None) -> Iterator[None]:
-        numbers = np.flatnonzero(np.bincount(files))
         guard()
-        for number in numbers[~self._ready[numbers]].tolist():
+        is_ready = self._ready[files]
+        for number in () if is_ready.all() else np.unique(files[~is_ready]).tolist():
             with blaming(files, number):
                 self._map(number)
                 if on_first_use:
                     on_first_use(number)
                 self._ready[number] = True
+        is_sound = False
         try:
             yield
+            is_sound = self._is_verified
         finally:
-            # Afterwards, since a file that shrinks during the read gives zeros. It also explains any error.
-            self._check_whole(files, numbers)
+            try:
+                if not is_sound:  # afterwards, since a file that shrinks during the read gives zeros
+                    self._check_whole(files)
+            finally:
+                self._latest.access = None
 
     def mapping(self, number: int, starts: Array | None = None, stops: Array | None = None) -> Any:
         return self._map(number).buffer
@@ -137,7 +162,8 @@ class LocalFiles(FileSet):
             self._addresses[number] = mapping.address
         return mapping
 
-    def _check_whole(self, files: Array, numbers: Array) -> None:
+    def _check_whole(self, files: Array) -> None:
+        numbers = np.flatnonzero(np.bincount(files))
         for number in () if self._all_reach_their_ends(numbers) else numbers.tolist():
             with blaming(files, number):
                 self._check_size(number, os.stat(self.paths[number]).st_size)
@@ -147,37 +173,48 @@ class LocalFiles(FileSet):
 
     def _all_reach_their_ends(self, numbers: Array) -> bool:
         """In one call, where a `stat` of each would hand over the GIL each time."""
-        if len(self.paths) > handles.capacity():
-            return False
+        offsets, last_bytes = np.arange(len(numbers) + 1), np.empty(len(numbers), np.uint8)
         try:
-            last_bytes = self._read(
-                numbers, self.sizes[numbers] - 1, np.ones_like(numbers), np.empty(len(numbers), np.uint8)
-            )
-        except DataError:
+            self._read(last_bytes, numbers, self.sizes[numbers] - 1, offsets, 1, None)
+        except (DataError, RowError):
             return False
-        return last_bytes == len(numbers)
+        return True
 
     def _fill(self, out: Array, files: Array, starts: Array, offsets: Array, width: int, expected: Array | None) -> int:
         if self._maps and len(out) <= READ_FROM_BYTES * len(files):
             return copy_mapped(self._addresses, files, starts, offsets, width, out, expected)
-        # Each file of a group is open until the group has been read.
-        group = max(len(files), 1) if len(self.paths) <= handles.capacity() else 1
-        targets = offsets * width
-        sizes = np.diff(targets)
-        for first in range(0, len(files), group):
-            rows = slice(first, first + group)
-            done = self._read(files[rows], starts[rows], sizes[rows], out[targets[first] :])
-            if done < len(files[rows]):
-                raise RowError(first + done, DataError(TRUNCATED))
-        return count_sound(out, offsets, width, expected)
+        return self._read(out, files, starts, offsets, width, expected)
 
-    def _read(self, files: Array, starts: Array, sizes: Array, out: Array) -> int:
+    def _read(self, out: Array, files: Array, starts: Array, offsets: Array, width: int, expected: Array | None) -> int:
+        access = self._latest.access
+        if access is None or access.files is not files:  # all the parts of some rows are read in turn
+            access = self._latest.access = self._access_to(files)
+        checksums = _UNVERIFIED if expected is None else expected
+        read, sound = read_verified(*access.arguments, starts, offsets, width, out, checksums)
+        if read < len(files):
+            self._handle(int(files[read]))  # which raises if that is the trouble
+            raise RowError(read, DataError(TRUNCATED))
+        return sound
+
+    def _access_to(self, files: Array) -> _Access:
         numbers = files.tolist()
+        if len(self.paths) > handles.capacity():  # so the kernel opens each for as long as it reads it
+            paths = Blobs.from_rows([self._path_bytes(number) for number in numbers]).data
+            return _Access(files, (_NO_NUMBERS, paths.values, paths.offsets), {})
+        held = {number: self._handle(number) for number in set(numbers)}
+        descriptors = np.array([held[number].descriptor for number in numbers], np.int64)
+        return _Access(files, (descriptors, _NO_PATHS, _NO_NUMBERS), held)
+
+    def _path_bytes(self, number: int) -> bytes:
+        if number not in self._encoded_paths:
+            self._encoded_paths[number] = os.fsencode(self.paths[number]) + b"\0"
+        return self._encoded_paths[number]
+
+    def _handle(self, number: int) -> handles.Handle:
         try:
-            held = {number: handles.handle_for(self._token, number, self.paths[number]) for number in set(numbers)}
+            return handles.handle_for(self._token, number, self.paths)
         except OSError as error:
             raise DataError(f"{error.filename} cannot be opened: {error.strerror}") from None
-        return read_runs(np.array([held[number].descriptor for number in numbers]), starts, sizes, out)
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 import os
 import resource
 from collections import OrderedDict
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -32,14 +33,14 @@ def capacity() -> int:
     return MAX_HANDLES if limit == resource.RLIM_INFINITY else min(limit // SHARE_OF_LIMIT, MAX_HANDLES)
 
 
-def handle_for(owner: object, number: int, path: Path) -> Handle:
+def handle_for(owner: object, number: int, paths: Sequence[Path]) -> Handle:
     # No lock, which a fork could inherit held: at worst two threads open the same file.
     handle = _pool.pop((owner, number), None)
     if handle is None:
         with suppress(KeyError):
             while len(_pool) >= capacity():
                 _pool.popitem(last=False)
-        handle = Handle(path)
+        handle = Handle(paths[number])
     _pool[owner, number] = handle
     return handle
 

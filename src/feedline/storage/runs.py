@@ -1,11 +1,9 @@
 """Copies runs of bytes end to end, from mappings or from descriptors, and verifies them."""
 
-import numpy as np
-from numba import types
-
 from feedline.core.copying import copy_run, copy_runs
 from feedline.core.jit import kernel
 from feedline.core.ragged import Array
+from feedline.storage import system
 from feedline.storage.checksum import checksum, hash_rows
 
 #: Reading bytes that are still being stored stalls the CPU, so hashing keeps this many runs behind copying.
@@ -41,18 +39,39 @@ def _copy_verified(
     return len(starts)
 
 
-pread = types.ExternalFunction("pread", types.int64(types.int32, types.int64, types.int64, types.int64))
-
-
 @kernel
 def read_runs(descriptors: Array, starts: Array, sizes: Array, out: Array) -> int:
     """Read the runs without taking the GIL between them. Returns how many were read whole."""
-    address = np.int64(out.ctypes.data)
+    at = 0
     for run in range(len(starts)):
-        start, stop = starts[run], starts[run] + sizes[run]
-        while start < stop:
-            count = pread(descriptors[run], address, stop - start, start)
-            if count <= 0:
-                return run
-            address, start = address + count, start + count
+        if not system.read(descriptors[run], starts[run], out[at : at + sizes[run]]):
+            return run
+        at += sizes[run]
     return len(starts)
+
+
+@kernel
+def read_verified(
+    descriptors: Array,
+    paths: Array,
+    path_offsets: Array,
+    starts: Array,
+    offsets: Array,
+    width: int,
+    out: Array,
+    expected: Array,
+) -> tuple[int, int]:
+    """Each run has one of `descriptors`, or if there are none, one of the `paths`, which each end in a zero.
+
+    Returns how many runs were read whole, and how many of those match the checksums, if any are `expected`.
+    """
+    for run in range(len(starts)):
+        descriptor = descriptors[run] if len(descriptors) else system.open_to_read(paths[path_offsets[run] :])
+        is_read = system.read(descriptor, starts[run], out[offsets[run] * width : offsets[run + 1] * width])
+        if descriptor >= 0 and not len(descriptors):
+            system.close(descriptor)
+        if not is_read:
+            return run, run
+        if len(expected) and checksum(out, offsets, width, run) != expected[run]:
+            return len(starts), run
+    return len(starts), len(starts)

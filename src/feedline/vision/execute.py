@@ -12,7 +12,7 @@ from feedline.vision.images import MAX_PIXELS, Images, Layout, check_size, group
 from feedline.vision.steps import Pass, Step
 
 #: Images go through the steps in groups: few enough to stay in the cache, and enough that Python's share is small.
-GROUP_BYTES = 2 << 20
+GROUP_BYTES = 4 << 20
 
 
 def execute(

@@ -37,8 +37,8 @@ class Shards(Source, Fetching):
         rows = np.array([shard.rows for shard in shards], np.int64)
         sizes = [shard.bytes for shard in shards]
         maps = sum(sizes) < UNMAPPED_FROM_ROW_BYTES * int(rows.sum())
-        files = CachedFiles if isinstance(folder, RemotePath) and shards else LocalFiles
-        self._files = files(ShardPaths(manifest, folder), sizes, maps)
+        paths, is_remote = ShardPaths(manifest, folder), isinstance(folder, RemotePath) and shards
+        self._files = CachedFiles(paths, sizes, maps) if is_remote else LocalFiles(paths, sizes, maps, is_verified=True)
         self.default_locality = self._files.default_locality
         self._bounds = offsets_of(rows)
         self._first_blocks = offsets_of(-(-rows // manifest.block_rows))

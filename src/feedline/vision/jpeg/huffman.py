@@ -66,7 +66,9 @@ def fill_lookup(data: Array, header: Any, slot: int, lookup: Array) -> None:
             symbol = read_u8(data, symbol_at)
             for _ in range(2):
                 entry = _entry(header, slot, length, symbol, filled // span)
-                _fill(lookup[filled : filled + span], entry if length_of(entry) <= length + _SHORT_VALUE_BITS else UNKNOWN)
+                _fill(
+                    lookup[filled : filled + span], entry if length_of(entry) <= length + _SHORT_VALUE_BITS else UNKNOWN
+                )
                 filled += span
             symbol_at += 1
     _fill(lookup[filled:], UNKNOWN)
