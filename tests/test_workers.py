@@ -16,6 +16,7 @@ from helpers import batches_of, number_stream, numbers, printed_by, real_ids, ru
 import feedline as fl
 from feedline.core import memory
 from feedline.engine import pace
+from feedline.engine.jobs import Outcome
 
 WAYS = pytest.mark.parametrize(
     "way", [{"workers": 0}, {"workers": 3}, {"workers": 2, "processes": True}], ids=["inline", "threads", "processes"]
@@ -205,9 +206,19 @@ def test_work_goes_on_while_the_consumer_computes_but_is_bounded_in_bytes(monkey
     running = iter(large.loader(workers=16))
     for _ in range(10):
         next(running)
+        time.sleep(0.1)
     assert eventually(lambda: len(made) > 11)
     time.sleep(0.2)
     assert len(made) <= 10 + 4
+
+
+@pytest.mark.parametrize(("consumer_seconds", "steps", "jobs"), [(0, 3, 20), (1, 1, 7)])
+def test_many_workers_get_long_jobs_only_if_the_consumer_keeps_them_busy(consumer_seconds, steps, jobs):
+    pacer = pace.Pace(16)
+    for _ in range(10):
+        pacer.observe(Outcome(None, [{}], seconds={"decode": 0.04}, nbytes=38_000_000))
+        pacer.observe_consumer(consumer_seconds)
+    assert (pacer.steps_in_a_job(), pacer.jobs_in_flight()) == (steps, jobs)
 
 
 def test_delivered_memory_is_reused_only_when_nothing_refers_to_it():

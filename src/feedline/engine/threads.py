@@ -33,7 +33,10 @@ def outcomes(deals: Deals, maker: BatchMaker, workers: int, pace: Pace) -> Gener
     crew = _Crew(deals, maker, workers, pace)
     try:
         crew.start()
-        yield from iter(crew.next_outcome, None)
+        for outcome in iter(crew.next_outcome, None):
+            steps, given = max(len(outcome.steps), 1), time.perf_counter()
+            yield outcome
+            pace.observe_consumer((time.perf_counter() - given) / steps)
     finally:
         crew.stop()
 
