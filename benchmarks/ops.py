@@ -5,6 +5,7 @@ their results until the chunk is done, as a batch must. The last column is Feedl
 """
 
 import argparse
+import ctypes
 import io
 import statistics
 import time
@@ -12,13 +13,14 @@ import time
 import cv2
 import numpy as np
 from PIL import Image, ImageEnhance, ImageFilter, ImageOps
-from reference import MEAN, STD, add_common_options, record
+from reference import BATCH, MEAN, STD, add_common_options, record
 
 from feedline import vision as V
 from feedline.core.columns import Blobs
 from feedline.core.op import allocator
 
-SIZE, ROWS = (500, 375), 32
+SIZE, ROWS = (500, 375), BATCH
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 TURN = cv2.getRotationMatrix2D((249.5, 187), 20, 1)
 LEVELS = np.arange(256, dtype=np.uint8)
 SMOOTH = np.array([[1, 1, 1], [1, 5, 1], [1, 1, 1]], np.float32) / 13
@@ -196,6 +198,8 @@ def main():
     parser.set_defaults(seconds=0.03)
     options = parser.parse_args()
     cv2.setNumThreads(1)
+    for threshold in (M_TRIM_THRESHOLD, M_MMAP_THRESHOLD):  # or the others would pay for fresh pages, as we do not
+        ctypes.CDLL(None).mallopt(threshold, 1 << 30 if threshold == M_TRIM_THRESHOLD else 32 << 20)
     paths = sorted(options.images.rglob("*.JPEG"))[:ROWS]
     files, images = [path.read_bytes() for path in paths], [Image.open(p).convert("RGB").resize(SIZE) for p in paths]
     print(f"{'Microseconds an image':38}{'Feedline':>10}{'Pillow':>10}{'OpenCV':>10}{'ratio':>8}{'alone':>10}")

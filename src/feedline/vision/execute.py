@@ -1,6 +1,8 @@
 """Carries out a Program's steps: fetches what each image's output depends on, and renders it into place."""
 
-from collections.abc import Sequence
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from typing import cast
 
 import numpy as np
 
@@ -8,7 +10,7 @@ from feedline.core import memory
 from feedline.core.errors import each_row
 from feedline.core.op import Allocate
 from feedline.core.ragged import Array, Ragged
-from feedline.vision.images import MAX_PIXELS, Images, Layout, check_size, groups
+from feedline.vision.images import MAX_PIXELS, Images, Layout, check_size
 from feedline.vision.steps import Pass, Step
 
 #: Images go through the steps in groups: few enough to stay in the cache, and enough that Python's share is small.
@@ -19,21 +21,26 @@ def execute(
     steps: Sequence[Step], images: Images, fixed_size: tuple[int, int] | None, allocate: Allocate
 ) -> Array | Ragged:
     first = steps[0]
-    source = images.cover(first.source_boxes() if isinstance(first, Pass) and first.geometry.moves_pixels else None)
-    layout, row_bytes = source, np.diff(source.offsets) * images.dtype.itemsize
+    is_cropped = isinstance(first, Pass) and first.geometry.moves_pixels and images.flat is None
+    layout = source = images.cover(cast(Pass, first).source_boxes() if is_cropped else None)
+    # The bytes that must be held for the images up to each one.
+    held = source.offsets * (images.dtype.itemsize if images.flat is None else 0)
     last_written = max(number for number, step in enumerate(steps) if not step.in_place)
     for number, step in enumerate(steps):
         step.prepare(layout, layout if step.in_place else _checked_layout(step))
         layout = step.target
         if number < last_written and not step.in_place:
-            row_bytes += np.diff(layout.offsets) * step.dtype.itemsize
+            held += layout.offsets * step.dtype.itemsize
     result = _output(steps[-1], fixed_size, images.has_channel_axis, allocate)
     flat = (result.values if isinstance(result, Ragged) else result).reshape(-1)
     only_loads = len(steps) == 1 and isinstance(first, Pass) and first.is_idle
 
-    for rows in groups(row_bytes, GROUP_BYTES):
+    for rows in _groups(held.tolist()):
         final = flat[layout.span(rows)]
-        pixels = images.load(rows, final if only_loads else memory.empty((source.items(rows),), images.dtype))
+        if images.flat is None:
+            pixels = images.load(rows, final if only_loads else memory.empty((source.items(rows),), images.dtype))
+        else:
+            pixels = images.flat[source.span(rows)]
         for number, step in enumerate(() if pixels is final else steps):
             if step.in_place:
                 out = pixels
@@ -42,6 +49,15 @@ def execute(
             step.run(pixels, rows, out)
             pixels = out
     return result
+
+
+def _groups(held: list[int]) -> Iterator[slice]:
+    """An image that is too large is a group of its own."""
+    start = 0
+    while start < len(held) - 1:
+        stop = max(bisect_right(held, held[start] + GROUP_BYTES) - 1, start + 1)
+        yield slice(start, stop)
+        start = stop
 
 
 def _checked_layout(step: Step) -> Layout:

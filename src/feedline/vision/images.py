@@ -1,7 +1,7 @@
 """A chunk of images, as the ops see it before any pixel is touched."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -56,6 +56,8 @@ class Images(ABC):
     has_channel_axis = True
     #: The size of them all, if their column allows no other.
     fixed_size: tuple[int, int] | None = None
+    #: All of them, end to end, if they lie so in memory already.
+    flat: Array | None = None
 
     @abstractmethod
     def cover(self, boxes: Array | None) -> Layout:
@@ -63,7 +65,7 @@ class Images(ABC):
 
     @abstractmethod
     def load(self, rows: slice, space: Array) -> Array:
-        """The flat pixels of `rows`, which are put in `space` unless they are in memory already."""
+        """The flat pixels of `rows`, which are put in `space`."""
 
 
 class DecodedImages(Images):
@@ -77,6 +79,10 @@ class DecodedImages(Images):
             self.sizes = np.full((len(arrays), 2), self.fixed_size)
         else:
             self.sizes = np.array([self._size_of(array) for array in arrays], np.int64)
+        if isinstance(arrays, np.ndarray) or len(arrays) == 1:
+            pixels = self._channels_last(arrays if isinstance(arrays, np.ndarray) else arrays[0])
+            # Numba would compile every kernel again for an array that is read-only.
+            self.flat = pixels.reshape(-1) if pixels.flags.c_contiguous and pixels.flags.writeable else None
         if not self.sizes.all():
             raise RowError(int(self.sizes.min(axis=1).argmin()), DataError("the image has no pixels"))
 
@@ -92,9 +98,6 @@ class DecodedImages(Images):
         at = 0
         for part in [arrays] if isinstance(arrays, np.ndarray) else arrays:
             pixels = self._channels_last(part)
-            # Numba would compile every kernel again for an array that is read-only.
-            if pixels.size == len(space) and pixels.flags.c_contiguous and pixels.flags.writeable:
-                return pixels.reshape(-1)
             _copy(pixels, space[at : at + pixels.size].reshape(pixels.shape))
             at += pixels.size
         return space
@@ -115,15 +118,6 @@ def _copy(pixels: Array, out: Array) -> None:
             out[..., channel] = pixels[..., channel]
     else:
         out[...] = pixels
-
-
-def groups(sizes_in_bytes: Array, most: int) -> Iterator[slice]:
-    """Runs of rows that add up to about `most`. A larger row is a run of its own."""
-    ends, start = offsets_of(sizes_in_bytes), 0
-    while start < len(sizes_in_bytes):
-        stop = max(int(ends.searchsorted(ends[start] + most, "right")) - 1, start + 1)
-        yield slice(start, stop)
-        start = stop
 
 
 def as_arrays(column: Column) -> Array | list[Array]:

@@ -40,6 +40,8 @@ MIDDLE_WEIGHT = 5
 #: The colour wheel's sectors. Red is at 0, green at 2 and blue at 4.
 SECTORS = _F(6)
 SPAN_PIXELS = 256
+#: Keeps a whole level from being rounded to just below itself. It is less than any true fraction of one.
+NUDGE = 1 / 1024
 
 
 @kernel
@@ -222,23 +224,24 @@ def _solarize(pixels: Array, threshold: Any, white: Any, out: Array) -> None:
 @kernel
 def _stretch(pixels: Array, channels: int, white: Any, out: Array) -> None:
     """It goes a span at a time, in which each place keeps to one channel, so that all its loops are plain."""
+    nudge = _F(NUDGE if white > 1 else 0)
     span = min(SPAN_PIXELS * channels, len(pixels))
     least, most = pixels[:span].copy(), pixels[:span].copy()
     for start in range(0, len(pixels), span):
         own = pixels[start : start + span]
         for item in range(len(own)):
             least[item], most[item] = min(least[item], own[item]), max(most[item], own[item])
-    scales, shifts = np.empty(span), np.empty(span)
+    scales, shifts = np.empty(span, _F), np.empty(span, _F)
     for channel in range(channels):
         low, high = least[channel], most[channel]
         for item in range(channel, span, channels):
             low, high = min(low, least[item]), max(high, most[item])
         scales[channel::channels] = scale = white / np.float64(high - low) if low < high else 1.0
-        shifts[channel::channels] = low * scale if low < high else 0.0
+        shifts[channel::channels] = low if low < high else 0
     for start in range(0, len(pixels), span):
         own, stretched = pixels[start : start + span], out[start : start + span]
         for item in range(len(own)):
-            stretched[item] = own[item] * scales[item] - shifts[item]
+            stretched[item] = (_F(own[item]) - shifts[item]) * scales[item] + nudge
 
 
 @kernel

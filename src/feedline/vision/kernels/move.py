@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from feedline.core.jit import copy_items, helper, inlined, kernel
+from feedline.core.jit import copy_items, helper, inlined, kernel, prefetch
+from feedline.core.memory import CACHE_LINE
 from feedline.core.ragged import Array
 from feedline.vision.geometry import FLIPPED, HIGH, HORIZONTAL, LENGTH, LOW, SOURCE, START, VERTICAL, Border
 from feedline.vision.kernels.buffers import LEFT, TOP, WIDTH, is_streamed, start_of
@@ -27,6 +28,7 @@ from feedline.vision.kernels.taps import locate
 
 _CONSTANT, _EDGE, REFLECT, _ = map(int, Border)
 _FILLED = -1
+ROWS_AHEAD = 4
 
 
 @kernel
@@ -61,15 +63,24 @@ def move(
         left, right = _inside(across)
         first, count = locate(across, left) * channels, right - left
         streamed = count == width and is_streamed(out, written, width, height * width * channels)
+        ahead = ROWS_AHEAD * (-stride if down[FLIPPED] else stride)
         for x in range(width if border != _CONSTANT else 0):
             columns[x] = _source_of(across, x, border) * channels
         for y in range(height):
             source_y, row = _source_of(down, y, border), written + y * width * step
             line, at = corner + source_y * stride, row + left * step
-            if source_y == _FILLED or (border == _CONSTANT and count < width):
-                _fill_row(blank, channels, planar, width, out, row, plane)
             if source_y == _FILLED:
+                _fill(blank, channels, planar, width, out, row, plane)
                 continue
+            if border == _CONSTANT and count < width:
+                _fill(blank, channels, planar, left, out, row, plane)
+                _fill(blank, channels, planar, width - right, out, row + right * step, plane)
+            # The CPU foresees neither rows that go upwards nor parts of rows.
+            coming = (
+                np.int64(pixels.ctypes.data) + (line + ahead + first - flipped * count * channels) * pixels.itemsize
+            )
+            for byte in range(0, count * channels * pixels.itemsize, CACHE_LINE):
+                prefetch(coming + byte)
             for beyond in range(width - count if border != _CONSTANT else 0):
                 x = beyond if beyond < left else beyond + count
                 _move_pixel(pixels, line + columns[x], copies, scale, shift, out, row + x * step, plane)
@@ -120,11 +131,14 @@ def _inside(window: Array) -> tuple[int, int]:
 
 
 @inlined
-def _fill_row(blank: Array, channels: int, planar: bool, width: int, out: Array, at: int, plane: int) -> None:
-    """All of it, since that is quicker than its two ends are."""
-    for channel in range(channels if planar else 1):
-        size = width if planar else width * channels
-        copy_items(blank, channel * (len(blank) // channels), out, at + channel * plane, size)
+def _fill(blank: Array, channels: int, planar: bool, count: int, out: Array, at: int, plane: int) -> None:
+    """`blank` is a row of the fill, in the output's type and layout."""
+    if not planar:
+        copy_items(blank, 0, out, at, count * channels)
+    for channel in range(channels if planar and count else 0):
+        value = blank[channel * (len(blank) // channels)]
+        for x in range(count):
+            out[np.uint64(at + channel * plane + x)] = value
 
 
 @inlined

@@ -33,9 +33,10 @@ def warp(
             copy_items(source, 0, out, written, len(source))
             written += len(source)
             continue
-        # A pixel is blended as a whole vector, which reaches past it.
-        roomy = np.empty(0 if resampling == _NEAREST else len(source) + LANES, pixels.dtype)
-        copy_items(source, 0, roomy, 0, min(len(source), len(roomy)))
+        # A pixel is blended as a whole vector, which reaches past it. Copying also brings the image into the cache
+        # far sooner than a slanting walk would.
+        roomy = np.empty(len(source) + LANES, pixels.dtype)
+        copy_items(source, 0, roomy, 0, len(source))
         roomy[len(source) :] = 0
         blended, blank = aligned_floats(width * channels + LANES), np.empty(width * channels, out.dtype)
         for x in range(width):
@@ -50,7 +51,7 @@ def warp(
             if resampling != _NEAREST:
                 _blend_row(roomy, shape, resampling, half, blended, *arguments)
             else:
-                _pick_row(source, shape[1], channels, *arguments)
+                _pick_row(roomy, shape[1], channels, *arguments)
             written += width * channels
 
 
