@@ -14,6 +14,7 @@ from feedline.core.errors import RowError
 from feedline.core.ragged import Ragged
 from feedline.vision.encoded import EncodedImages
 from feedline.vision.jpeg import index as crop_index
+from feedline.vision.jpeg.blocks import PAIRED_FROM_BYTES
 from feedline.vision.jpeg.index import build_crop_indexes
 from feedline.vision.jpeg.sequential import BY_INDEX, IN_SEQUENCE, NOT_DECODED
 
@@ -38,6 +39,11 @@ def decode_crop(blobs, top, left, bottom, right):
 def random_box(rng, height, width):
     top, left = rng.integers(height), rng.integers(width)
     return top, left, rng.integers(top, height) + 1, rng.integers(left, width) + 1
+
+
+def long_enough_to_pair(data):
+    """With a comment, so that the decoder takes two symbols at a time as it does in photographs."""
+    return data[:2] + b"\xff\xfe" + (PAIRED_FROM_BYTES + 2).to_bytes(2) + bytes(PAIRED_FROM_BYTES) + data[2:]
 
 
 @st.composite
@@ -68,7 +74,7 @@ def jpegs(draw):
 
 
 @settings(max_examples=700)
-@given(jpegs(), st.sampled_from([0.6, 20.0]), st.integers(0, 9999))
+@given(jpegs() | jpegs().map(long_enough_to_pair), st.sampled_from([0.6, 20.0]), st.integers(0, 9999))
 def test_any_crop_of_any_usual_jpeg(data, budget, seed):
     blobs, whole, rng = indexed(data, budget), pillow_rgb(data), np.random.default_rng(seed)
     height, width, _ = whole.shape
@@ -152,11 +158,12 @@ def test_mutated_input_never_takes_a_kernel_out_of_bounds(target):
         encode(picture(40, 56), subsampling=s, optimize=o, restart_marker_rows=s % 2) for s in (0, 1, 2) for o in (0, 1)
     ]
     originals += [encode(picture(40, 56), subsampling=s, progressive=True) for s in (0, 2) if target != "index"]
+    originals += map(long_enough_to_pair, originals[:6])
     for round_number in range(1500):
         original = indexed(data := originals[round_number % len(originals)], 20)
         scan = data.index(b"\xff\xda") + 14
         victim = original.crop_index.values if target == "index" else original.data.values
-        low, high = {"header": (0, scan), "scan": (scan, len(data)), "index": (0, len(victim))}[target]
+        low, high = {"header": (max(scan - 700, 0), scan), "scan": (scan, len(data)), "index": (0, len(victim))}[target]
         victim[rng.integers(low, high, 2)] = rng.choice([0, 255, *rng.integers(0, 256, 4)], 2)
         for blobs in (original, indexed(original.data.values.tobytes(), 20)):
             try:

@@ -47,6 +47,17 @@ def intrinsic(definition: Callable[..., Any]) -> Callable[..., Any]:
     return cast(Callable[..., Any], _intrinsic(definition))
 
 
+@intrinsic
+def never_inline(_: Any) -> Any:
+    """Keep the calling `helper` a function of its own, which has the registers to itself and is compiled once."""
+
+    def emit(context: Any, builder: Any, *_: Any) -> None:
+        builder.function.attributes.discard("alwaysinline")  # which it inherits from an `inlined` caller
+        builder.function.attributes.add("noinline")
+
+    return types.void(), emit
+
+
 def pointer_to(context: Any, builder: Any, array_type: Any, array: Any, at: Any, count: Any) -> Any:
     """Emit `&array[at]` for an access to `count` items, which NUMBA_BOUNDSCHECK=1 checks."""
     view = context.make_array(array_type)(context, builder, array)

@@ -1,17 +1,16 @@
 """Turns Huffman codes into coefficients.
 
-A code and the value after it are one symbol. Everything about a symbol is in one entry of a lookup table, so that the
-loop over a block has no branch but its end, and waits on nothing but that table.
+A code and the value after it are one symbol. Everything about a symbol is in one entry of a lookup table.
 """
 
 from typing import Any
 
 import numpy as np
 
-from feedline.core.jit import helper, inlined
+from feedline.core.jit import helper, inlined, never_inline
 from feedline.core.ragged import Array
-from feedline.vision.jpeg.bits import WORD, peek
-from feedline.vision.jpeg.header import BLOCK_SIDE, BLOCK_SIZE, MAX_CODE_BITS, TABLE_SLOTS, blocks_in_mcu, read_u8
+from feedline.vision.jpeg.bits import WORD
+from feedline.vision.jpeg.header import BLOCK_SIDE, BLOCK_SIZE, MAX_CODE_BITS, TABLE_SLOTS, read_u8
 from feedline.vision.kernels.simd import LANES
 
 BAD = -1
@@ -28,8 +27,8 @@ _ADVANCE, _BIAS = 8, 16
 #: The end of a block moves this far, which tells it from a run that overshoots.
 ENDED = 128
 #: The entry for a symbol that is too long for the table, or is none. It leaves the loop over a block as its end does.
-_UNKNOWN_ADVANCE = ENDED + BLOCK_SIZE
-UNKNOWN = _UNKNOWN_ADVANCE << _ADVANCE
+UNKNOWN_ADVANCE = ENDED + BLOCK_SIZE
+UNKNOWN = UNKNOWN_ADVANCE << _ADVANCE
 #: With no more bits than this in a value, one window holds two symbols and the code of a third.
 _SHORT_VALUE_BITS = 11
 
@@ -40,19 +39,8 @@ _ZIGZAG = sorted(
     key=lambda at: ((diagonal := sum(divmod(at, BLOCK_SIDE))), at if diagonal % 2 else -at),
 )
 #: For each place in the order of coding, its place in the block.
-NATURAL_ORDER = np.array(_ZIGZAG + [BLOCK_SIZE] * _UNKNOWN_ADVANCE, np.uint16)
+NATURAL_ORDER = np.array(_ZIGZAG + [BLOCK_SIZE] * UNKNOWN_ADVANCE, np.uint16)
 IN_STRIP = NATURAL_ORDER * np.uint16(LANES)
-
-#: Where each block of an MCU goes: at `first + mcu * step` among the blocks of the strips from `start` on.
-PLACE = np.dtype([(name, np.int64) for name in ("component", "start", "first", "step")])
-MAX_BLOCKS = 6
-
-
-@helper
-def fill_lookups(data: Array, header: Any, lookups: Array) -> None:
-    for slot in range(len(lookups)):
-        if header.tables[slot]:
-            fill_lookup(data, header, slot, lookups[slot])
 
 
 @helper
@@ -81,7 +69,7 @@ def _fill(entries: Array, entry: int) -> None:
 
 
 @inlined
-def _entry(header: Any, slot: int, length: int, symbol: Any, code_and_bit: int) -> Any:
+def _entry(header: Any, slot: int, length: int, symbol: Any, code_and_bit: Any) -> Any:
     zeros, value_bits = symbol >> 4, symbol & 15
     is_negative = not code_and_bit & 1  # the lower half of the range stands for negative values
     offset = ((1 << value_bits) - 1) * is_negative
@@ -97,11 +85,13 @@ def _entry(header: Any, slot: int, length: int, symbol: Any, code_and_bit: int) 
 
 
 @helper
-def _long_entry(data: Array, header: Any, slot: int, window: Any) -> Any:
+def long_entry(data: Array, header: Any, slot: int, window: Any) -> Any:
+    never_inline()
     counts = header.tables[slot]
     first_code, symbol_at = np.int64(0), np.int64(counts + MAX_CODE_BITS)
     for length in range(1, MAX_CODE_BITS + 1):
-        count, code_and_bit = read_u8(data, counts + length - 1), np.int64(window >> np.uint64(63 - length))
+        count = read_u8(data, counts + length - 1)
+        code_and_bit: Any = np.int64(window >> np.uint64(63 - length))
         if (code_and_bit >> 1) - first_code < count:
             symbol = read_u8(data, symbol_at + (code_and_bit >> 1) - first_code)
             return _entry(header, slot, length, symbol, code_and_bit)
@@ -110,15 +100,10 @@ def _long_entry(data: Array, header: Any, slot: int, window: Any) -> Any:
 
 
 @inlined
-def _short_entry(lookups: Array, slot: int, window: Any) -> Any:
-    return np.int64(lookups[np.uint64(slot), window >> np.uint64(64 - LOOKUP_BITS)])
-
-
-@inlined
 def entry_at(data: Array, header: Any, lookups: Array, slot: int, upcoming: Any, window: Any) -> Any:
     """For the symbol that `window` starts with, or UNKNOWN. `upcoming` has its first bits, and may be known sooner."""
-    entry = _short_entry(lookups, slot, upcoming)
-    return entry if entry != UNKNOWN else _long_entry(data, header, slot, window)
+    entry = np.int64(lookups[np.uint64(slot), upcoming >> np.uint64(64 - LOOKUP_BITS)])
+    return entry if entry != UNKNOWN else long_entry(data, header, slot, window)
 
 
 @inlined
@@ -132,8 +117,13 @@ def advance_of(entry: Any) -> Any:
 
 
 @inlined
+def bias_of(entry: Any) -> Any:
+    return entry >> _BIAS
+
+
+@inlined
 def value_of(window: Any, entry: Any) -> Any:
-    return np.int64(np.int16(np.int64(window >> np.uint64(-entry & 63)) - (entry >> _BIAS)))
+    return np.int64(np.int16(np.int64(window >> np.uint64(-entry & 63)) - bias_of(entry)))
 
 
 @inlined
@@ -145,76 +135,3 @@ def after(window: Any, entry: Any) -> Any:
 def in_strips(block: int) -> Any:
     """Where a block's first coefficient lies among the strips of its row."""
     return np.int64(np.uint64(block) // np.uint64(LANES) * np.uint64(STRIP) + np.uint64(block) % np.uint64(LANES))
-
-
-@inlined
-def _read_block(
-    data: Array, header: Any, lookups: Array, component: int, stream: Array, position: int, out: Array, at: int
-) -> tuple[int, int]:
-    """Write the AC coefficients. Returns the DC difference and the block's end, which is BAD if it is corrupt."""
-    window = peek(stream, position)
-    entry = entry_at(data, header, lookups, header.dc_slot[component], window, window)
-    difference, slot, coefficient = value_of(window, entry), header.ac_slot[component], 0
-    while entry != UNKNOWN:
-        position += length_of(entry)
-        window = after(window, entry)
-        while coefficient < BLOCK_SIZE - 1:
-            # The rest of the last window holds the next code, so its entry need not wait for a fresh window.
-            entry = _short_entry(lookups, slot, window)
-            window, position, coefficient = _take(peek(stream, position), entry, position, coefficient, out, at)
-            if coefficient >= BLOCK_SIZE - 1:
-                break
-            entry = _short_entry(lookups, slot, window)
-            window, position, coefficient = _take(window, entry, position, coefficient, out, at)
-        if coefficient < _UNKNOWN_ADVANCE:
-            return difference, BAD if BLOCK_SIZE <= coefficient < ENDED else position
-        window = peek(stream, position)
-        entry = _long_entry(data, header, slot, window)
-        _, _, coefficient = _take(window, entry, position, coefficient - _UNKNOWN_ADVANCE, out, at)
-    return 0, BAD
-
-
-@inlined
-def _take(window: Any, entry: Any, position: int, coefficient: int, out: Array, at: int) -> tuple[Any, int, int]:
-    coefficient += advance_of(entry)
-    out[np.uint64(at) + IN_STRIP[np.uint64(coefficient)]] = value_of(window, entry)
-    return after(window, entry), position + length_of(entry), coefficient
-
-
-@helper
-def read_mcus(
-    data: Array,
-    header: Any,
-    lookups: Array,
-    stream: Array,
-    position: int,
-    end: int,
-    predictors: Array,
-    places: Array,
-    first: int,
-    stop: int,
-    out: Array,
-) -> int:
-    """Decode into the `places` of the MCUs from `first` to `stop`, which must be zero. Returns their end, or BAD."""
-    for mcu in range(first, stop):
-        for block in range(len(places)):
-            place = places[block]
-            at = place.start + in_strips(place.first + mcu * place.step)
-            difference, position = _read_block(data, header, lookups, place.component, stream, position, out, at)
-            if position == BAD or position > end:
-                return BAD
-            predictors[place.component] += difference
-            out[at] = predictors[place.component]
-    return position
-
-
-@helper
-def place_nowhere(header: Any, start: int, places: Array) -> int:
-    """Fill `places` for MCUs that are only stepped over, into the strip at `start`. Returns how many they are."""
-    count = 0
-    for component in range(header.components):
-        for _ in range(blocks_in_mcu(header, component)):
-            place = places[count]
-            place.component, place.start, place.first, place.step = component, start, 0, 0
-            count += 1
-    return count

@@ -12,18 +12,9 @@ import numpy as np
 from feedline.core.jit import inlined, kernel, load_word, store_word
 from feedline.core.ragged import Array, Ragged, offsets_of
 from feedline.vision.jpeg.bits import unstuff
+from feedline.vision.jpeg.blocks import skip_mcus, tables_for
 from feedline.vision.jpeg.header import MARKER, MAX_COMPONENTS, RESTART_MARKERS, RST0, mcu_grid, read_headers
-from feedline.vision.jpeg.huffman import (
-    BAD,
-    BLOCK_REACH,
-    LOOKUP_SHAPE,
-    MAX_BLOCKS,
-    PLACE,
-    STRIP,
-    fill_lookups,
-    place_nowhere,
-    read_mcus,
-)
+from feedline.vision.jpeg.huffman import BAD, BLOCK_REACH
 
 CHECKPOINT_BYTES = 8
 PREDICTOR_BITS = 11
@@ -88,10 +79,7 @@ def _build(data: Array, headers: Array, row: int, index: Array) -> int:
     segments = min(mcu_columns, len(index) // (CHECKPOINT_BYTES * mcu_rows) - 1)
     if segments < 1 or len(data) >= MAX_FILE_BYTES or header.restart_interval % mcu_columns:
         return 0
-    lookups, places, strip = np.empty(LOOKUP_SHAPE, np.uint32), np.empty(MAX_BLOCKS, PLACE), np.empty(STRIP, np.int16)
-    fill_lookups(data, header, lookups)
-    places = places[: place_nowhere(header, 0, places)]
-    stream = np.empty(len(data) + BLOCK_REACH, np.uint8)
+    tables, stream = tables_for(data, header), np.empty(len(data) + BLOCK_REACH, np.uint8)
     predictors = np.empty(MAX_COMPONENTS, np.int64)
 
     at = header.scan
@@ -109,9 +97,7 @@ def _build(data: Array, headers: Array, row: int, index: Array) -> int:
             column = 0
             for segment in range(segments + 1):
                 mcus = segment_start(segment, segments, mcu_columns) - column
-                position = read_mcus(
-                    data, header, lookups, stream, position, 8 * size, predictors, places, 0, mcus, strip
-                )
+                position = skip_mcus(data, header, tables, stream, position, 8 * size, predictors, mcus)
                 if position == BAD or not _fit_checkpoint(predictors):
                     return 0
                 stored_at += _stuffed_size(stream[counted : position >> 3])

@@ -11,6 +11,7 @@ import numpy as np
 from feedline.core.jit import helper, inlined, kernel
 from feedline.core.ragged import Array
 from feedline.vision.jpeg.bits import peek, unstuff
+from feedline.vision.jpeg.blocks import PLACE, Tables, read_mcus, skip_mcus, tables_for
 from feedline.vision.jpeg.header import (
     BLOCK_SIDE,
     EOI,
@@ -22,17 +23,7 @@ from feedline.vision.jpeg.header import (
     blocks_in_mcu,
     mcu_grid,
 )
-from feedline.vision.jpeg.huffman import (
-    BAD,
-    BLOCK_REACH,
-    LOOKUP_SHAPE,
-    MAX_BLOCKS,
-    PLACE,
-    STRIP,
-    fill_lookups,
-    place_nowhere,
-    read_mcus,
-)
+from feedline.vision.jpeg.huffman import BAD, BLOCK_REACH, STRIP
 from feedline.vision.jpeg.index import CHECKPOINT_BYTES, read_checkpoint, segment_of, segment_start
 from feedline.vision.jpeg.planes import area_of, block_row_of, planes_for, write_rows
 from feedline.vision.kernels.simd import RGB
@@ -42,13 +33,12 @@ NOT_DECODED, IN_SEQUENCE, BY_INDEX = range(3)
 
 
 class _Scan(NamedTuple):
-    """What reading MCUs takes. `wanted` places their blocks in the `strips`, and `unwanted` in a spare one."""
+    """What reading MCUs takes. `places` are those of their blocks in the `strips`."""
 
-    lookups: Array
+    tables: Tables
     stream: Array
     predictors: Array
-    wanted: Array
-    unwanted: Array
+    places: Array
     strips: Array
 
 
@@ -69,17 +59,16 @@ def decode_sequential(
     `ways` gets how each was decoded. Returns how many were not.
     """
     written, undecoded = 0, 0
-    lookups = np.empty(LOOKUP_SHAPE, np.uint32)
     for row in range(len(headers)):
         data, header, box = files[file_offsets[row] : file_offsets[row + 1]], headers[row], boxes[row]
         index = indexes[index_offsets[row] : index_offsets[row + 1]]
         size = (box[2] - box[0]) * (box[3] - box[1]) * RGB
         ways[row] = NOT_DECODED
         if header.is_sequential:
-            fill_lookups(data, header, lookups)
+            tables = tables_for(data, header)
             for way in range(BY_INDEX if len(index) else IN_SEQUENCE, NOT_DECODED, -1):
                 own_index = index if way == BY_INDEX else index[:0]
-                if _decode(data, header, lookups, own_index, box, turns[row], out[written : written + size]):
+                if _decode(data, header, tables, own_index, box, turns[row], out[written : written + size]):
                     ways[row] = way
                     break
         written += size
@@ -88,14 +77,12 @@ def decode_sequential(
 
 
 @kernel
-def _decode(data: Array, header: Any, lookups: Array, index: Array, box: Array, turn: Array, out: Array) -> bool:
+def _decode(data: Array, header: Any, tables: Tables, index: Array, box: Array, turn: Array, out: Array) -> bool:
     area, (mcu_rows, mcu_columns) = area_of(header, box), mcu_grid(header)
-    spare = area.block_rows * area.strips * STRIP
-    wanted, unwanted = np.empty(MAX_BLOCKS, PLACE), np.empty(MAX_BLOCKS, PLACE)
-    blocks = place_nowhere(header, spare, unwanted)
-    _place_in_strips(header, area.strips, wanted[:blocks])
+    places = np.empty(blocks_in_mcu(header, 0) + header.components - 1, PLACE)
+    _place_in_strips(header, area.strips, places)
     stream, predictors = np.empty(len(data) + BLOCK_REACH, np.uint8), np.zeros(MAX_COMPONENTS, np.int64)
-    scan = _Scan(lookups, stream, predictors, wanted[:blocks], unwanted[:blocks], np.zeros(spare + STRIP, np.int16))
+    scan = _Scan(tables, stream, predictors, places, np.zeros(area.block_rows * area.strips * STRIP, np.int16))
     planes, expected = planes_for(data, header, area), np.empty(MAX_COMPONENTS, np.int64)
 
     position, done, end = 0, 0, 0 if len(index) else _unstuff_scan(data, header, stream)
@@ -104,14 +91,14 @@ def _decode(data: Array, header: Any, lookups: Array, index: Array, box: Array, 
             position = _read_by_index(data, header, scan, index, row, area.first, area.stop, expected)
         else:
             start, stop = row * mcu_columns + area.first, row * mcu_columns + area.stop
-            position = _read_on(data, header, scan, scan.unwanted, position, end, done, start)
-            position, done = _read_on(data, header, scan, scan.wanted, position, end, start, stop), stop
+            position = _read_on(data, header, scan, position, end, done, start, False)
+            position, done = _read_on(data, header, scan, position, end, start, stop, True), stop
         if position == BAD:
             return False
         write_rows(header, area, planes, row, scan.strips, box, turn, out)
     if len(index):
         return True
-    return _read_on(data, header, scan, scan.unwanted, position, end, done, mcu_rows * mcu_columns) != BAD
+    return _read_on(data, header, scan, position, end, done, mcu_rows * mcu_columns, False) != BAD
 
 
 @helper
@@ -134,7 +121,7 @@ def _unstuff_scan(data: Array, header: Any, stream: Array) -> int:
 
 
 @helper
-def _read_on(data: Array, header: Any, scan: _Scan, places: Array, at: int, end: int, first: int, stop: int) -> int:
+def _read_on(data: Array, header: Any, scan: _Scan, at: int, end: int, first: int, stop: int, keeps: bool) -> int:
     """Read the MCUs from `first` to `stop`, as the whole scan counts them, and the restart markers among them."""
     interval, mcu = header.restart_interval, first
     while mcu < stop and at != BAD:
@@ -146,16 +133,18 @@ def _read_on(data: Array, header: Any, scan: _Scan, places: Array, at: int, end:
             at += 16
             scan.predictors[:] = 0
         reached = min(stop, (mcu // interval + 1) * interval) if interval else stop
-        at, mcu = _read(data, header, scan, places, at, end, mcu - first, reached - first), reached
+        at, mcu = _read(data, header, scan, at, end, mcu - first, reached - first, keeps), reached
     return at
 
 
 @inlined
-def _read(data: Array, header: Any, scan: _Scan, places: Array, at: int, end: int, first: int, stop: int) -> int:
+def _read(data: Array, header: Any, scan: _Scan, at: int, end: int, first: int, stop: int, keeps: bool) -> int:
     if at == BAD:
         return BAD
+    if not keeps:
+        return skip_mcus(data, header, scan.tables, scan.stream, at, end, scan.predictors, stop - first)
     return read_mcus(
-        data, header, scan.lookups, scan.stream, at, end, scan.predictors, places, first, stop, scan.strips
+        data, header, scan.tables, scan.stream, at, end, scan.predictors, scan.places, first, stop, scan.strips
     )
 
 
@@ -179,9 +168,9 @@ def _read_by_index(
         return BAD
     scan.stream[size] = stored[reached] if end & 7 else 0
     at, end = start & 7, 8 * size + (end & 7)
-    at = _read(data, header, scan, scan.unwanted, at, end, segment_start(before, segments, mcu_columns), first)
-    at = _read(data, header, scan, scan.wanted, at, end, 0, stop - first)
-    at = _read(data, header, scan, scan.unwanted, at, end, stop, segment_start(after, segments, mcu_columns))
+    at = _read(data, header, scan, at, end, segment_start(before, segments, mcu_columns), first, False)
+    at = _read(data, header, scan, at, end, 0, stop - first, True)
+    at = _read(data, header, scan, at, end, stop, segment_start(after, segments, mcu_columns), False)
     for component in range(MAX_COMPONENTS):
         if scan.predictors[component] != expected[component]:
             return BAD

@@ -236,7 +236,7 @@ def _stretch(pixels: Array, channels: int, white: Any, out: Array) -> None:
         low, high = least[channel], most[channel]
         for item in range(channel, span, channels):
             low, high = min(low, least[item]), max(high, most[item])
-        scales[channel::channels] = scale = white / np.float64(high - low) if low < high else 1.0
+        scales[channel::channels] = white / np.float64(high - low) if low < high else 1.0
         shifts[channel::channels] = low if low < high else 0
     for start in range(0, len(pixels), span):
         own, stretched = pixels[start : start + span], out[start : start + span]
