@@ -127,6 +127,7 @@ def jpegs():
         encode(pixels, quality=20, optimize=True, keep_rgb=True, xmp=b'tiff:Orientation="3"'),
         encode(pixels, quality=20, progressive=True),
         simplejpeg.encode_jpeg(pixels, 20, colorsubsampling="411"),
+        *(encode(picture(104, 112), quality=99, optimize=optimize) for optimize in (False, True)),  # symbols are paired
     ]
 
 

@@ -234,7 +234,13 @@ def laughs():
 
 @pytest.mark.parametrize(
     "value",
-    [Runs(print, ("ran",)), np.array([None]), Runs(np.ndarray, ((1,), np.dtype("O"), b"12345678")), laughs(), np.dtype],
+    [
+        Runs(exec, ("print(1)",)),
+        np.array([None]),
+        Runs(np.ndarray, ((1,), np.dtype("O"), b"12345678")),
+        laughs(),
+        np.dtype,
+    ],
 )
 def test_pickles_hold_only_plain_data(tmp_path, capsys, value):
     record = pickle.dumps((value,), 2)

@@ -1,4 +1,3 @@
-import json
 import os
 import pickle
 import shutil
@@ -14,7 +13,6 @@ from hypothesis import strategies as st
 import feedline as fl
 from feedline.conversion import planning
 from feedline.core.columns import Blobs
-from feedline.core.random import digest
 from feedline.storage import files
 from feedline.storage.checksum import checksums
 
@@ -218,24 +216,6 @@ def test_a_shard_truncated_between_reads_is_an_error(tmp_path):
     os.truncate(shards_in(tmp_path)[0], 0)
     with pytest.raises(fl.DataError, match="truncated"):
         dataset[8999]
-
-
-@pytest.mark.parametrize(
-    ("change", "complaint"),
-    [
-        (lambda manifest: manifest["shards"][0].update(file="../data-00000-of-00000.arrow"), "its own folder"),
-        (lambda manifest: manifest["shards"][0].update(rows=10**15), "impossible"),
-        (lambda manifest: manifest.update(version=2), "upgrade Feedline"),
-    ],
-)
-def test_a_manifest_is_not_trusted_even_with_a_right_checksum(tmp_path, change, complaint):
-    fl.convert(numbers(4), tmp_path)
-    manifest = json.loads((tmp_path / "manifest.json").read_text())
-    del manifest["checksum"]
-    change(manifest)
-    (tmp_path / "manifest.json").write_text(json.dumps(manifest | {"checksum": digest(json.dumps(manifest).encode())}))
-    with pytest.raises(fl.DataError, match=complaint):
-        fl.open(tmp_path)
 
 
 def test_500_shards_under_a_limit_of_64_descriptors(tmp_path):

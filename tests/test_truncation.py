@@ -29,12 +29,34 @@ def test_a_cut_at_the_worst_moment_is_an_error(tmp_path):
 
                 files.copy_mapped = cut_and_copy
                 try:
-                    list(batches)
+                    (batch,) = batches
+                    print("whole" * (batch["image"] == rows["image"] and all(batch["label"] == rows["label"])))
                 except fl.DataError as error:
-                    print(path.name in str(error) and "truncated" in str(error))
+                    print("error" * (path.name in str(error) and "truncated" in str(error)))
                 files.copy_mapped = copy
     """
-    assert printed_by(code, tmp_path).split() == ["True"] * 9
+    # Our shard's last thousandth is its footer, and checksums vouch for the values before that.
+    assert printed_by(code, tmp_path).split() == ["error", "error", "whole"] + ["error"] * 6
+
+
+def test_a_numpy_file_that_is_cut_is_an_error_and_one_that_is_replaced_is_not(tmp_path):
+    code = """
+        import os, sys, numpy as np, feedline as fl
+        path, rows = f"{sys.argv[1]}/x.npy", np.arange(1, 100_001)
+        for change in (lambda: os.truncate(path, 999), lambda: os.truncate(path, 800_100), lambda: np.save(path, [1])):
+            np.save(path, rows)
+            dataset = fl.open(path)
+            change()
+            try:
+                print(dataset[99_999])
+            except fl.DataError as error:
+                print("error" * ("x.npy" in str(error)))
+        dataset = fl.open(path)
+        np.save(f"{path}.npy", rows[:0])
+        os.replace(f"{path}.npy", path)
+        print(dataset[0]["x"])
+    """
+    assert printed_by(code, tmp_path).split() == ["error"] * 3 + ["1"]
 
 
 def test_cuts_at_random_moments_deliver_only_true_rows(tmp_path):

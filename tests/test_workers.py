@@ -144,7 +144,8 @@ def test_what_cannot_be_sent_to_a_process_is_a_clear_error():
 
 
 STUCK = """
-    import sys, time, feedline as fl
+    import signal, sys, time, feedline as fl
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # which a background job starts without
     def work(i):
         if i:
             print("working", flush=True)

@@ -5,6 +5,7 @@ import math
 from collections.abc import Sequence
 from functools import partial
 
+from feedline.core.columns import Names
 from feedline.core.errors import UsageError
 from feedline.core.random import digest
 from feedline.core.source import Source, Stream
@@ -13,7 +14,6 @@ from feedline.engine.nested import RecipeSource
 from feedline.engine.pipeline import Pipeline
 from feedline.engine.recipe import Recipe
 from feedline.engine.scan import scan_samples, schedule_for
-from feedline.engine.stages import Names
 from feedline.sources import streams
 from feedline.sources.combined import Concat, Mix, Zip, common_names, joined_names
 

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from feedline.core.arrays import Cached
-from feedline.core.columns import Sample, to_samples
+from feedline.core.columns import Names, Sample, to_samples
 from feedline.core.errors import (
     OutOfRangeError,
     RowError,
@@ -34,7 +34,7 @@ from feedline.engine.nested import PASSES, RecipeSource, all_columns, passing_in
 from feedline.engine.pipeline import Pipeline
 from feedline.engine.recipe import Recipe
 from feedline.engine.scan import scan_samples, schedule_for
-from feedline.engine.stages import Cast, Names, Rename, Select, Stage, WithIndex
+from feedline.engine.stages import Cast, Rename, Select, Stage, WithIndex
 from feedline.loader import Loader, steps_of
 from feedline.order.steps import (
     FILLS,

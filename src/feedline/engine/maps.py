@@ -11,14 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from feedline.core.columns import Columns, from_samples, to_samples
+from feedline.core.columns import Columns, Names, from_samples, to_samples
 from feedline.core.errors import UsageError, check_columns, each, quoted
 from feedline.core.op import Op, flattened
 from feedline.core.ragged import Array, Ragged
 from feedline.core.random import derive
 from feedline.engine.chunk import Chunk
-from feedline.engine.ops import OpStage as OpStage
-from feedline.engine.stages import Names, Stage, with_added
+from feedline.engine.ops import OpStage
+from feedline.engine.stages import Stage, with_added
 
 
 def map_stages(

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from feedline.core.columns import Columns, concatenate
+from feedline.core.columns import Columns, Names, concatenate
 from feedline.core.fetching import Fetching, Ranges, Reach, fetch_from, reach_of
 from feedline.core.lazy import lazy
 from feedline.core.ragged import Array
@@ -17,7 +17,7 @@ from feedline.engine.maps import Function, FunctionStage
 from feedline.engine.pipeline import Pipeline
 from feedline.engine.recipe import Recipe
 from feedline.engine.scan import scan_records
-from feedline.engine.stages import Names, Select
+from feedline.engine.stages import Select
 from feedline.order.arrange import Arranger, Scattered, files_of, has_shuffle, length_after
 from feedline.order.runs import Outlook
 

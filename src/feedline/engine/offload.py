@@ -12,7 +12,7 @@ from feedline.core.ragged import Array
 from feedline.core.source import Picks, Stream
 from feedline.engine.chunk import Chunk
 from feedline.engine.jobs import BatchMaker
-from feedline.engine.maps import OpStage
+from feedline.engine.ops import OpStage
 from feedline.engine.pipeline import Pipeline
 from feedline.engine.plan import Plan, fuse
 from feedline.engine.recipe import Recipe

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from feedline.core.columns import fresh, from_samples
+from feedline.core.columns import Names, fresh, from_samples
 from feedline.core.source import Source
 from feedline.engine.chunk import Chunk
-from feedline.engine.maps import OpStage
+from feedline.engine.ops import OpStage
 from feedline.engine.recipe import VALID, Recipe, length_column
-from feedline.engine.stages import Names, Select, Stage
+from feedline.engine.stages import Select, Stage
 
 READ = "read"
 

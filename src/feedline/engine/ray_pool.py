@@ -22,7 +22,7 @@ from feedline.core.source import Stream
 from feedline.engine.chunk import Chunk
 from feedline.engine.cluster import connected_ray
 from feedline.engine.launcher import launched_as
-from feedline.engine.maps import OpStage
+from feedline.engine.ops import OpStage
 from feedline.engine.plan import Plan
 from feedline.engine.pool import LIVENESS_SECONDS, Pool, Reply
 from feedline.engine.stages import Stage

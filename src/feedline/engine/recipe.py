@@ -6,9 +6,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from feedline.core.columns import Names
 from feedline.core.errors import UsageError, check_columns
 from feedline.core.source import Source
-from feedline.engine.stages import Names, Select, Stage
+from feedline.engine.stages import Select, Stage
 from feedline.order.steps import Moves, Order
 
 VALID = "valid"

@@ -6,8 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from feedline.core.columns import Columns
-from feedline.core.columns import Names as Names
+from feedline.core.columns import Columns, Names
 from feedline.core.errors import UsageError, check_columns
 from feedline.core.schema import Field, Schema
 from feedline.engine.cast import cast

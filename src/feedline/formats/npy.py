@@ -1,8 +1,11 @@
 """NumPy's files. An array's first axis counts records, and its name is the column's."""
 
 import math
+import os
 import re
 import zipfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -11,7 +14,7 @@ import numpy as np
 from feedline.core.arrays import Arrays, as_columns
 from feedline.core.columns import Columns, concatenate
 from feedline.core.errors import DataError, UsageError
-from feedline.core.source import Source
+from feedline.core.source import Picks, Source
 from feedline.formats.target import SPLITS, Target
 from feedline.storage.entries import on_disk
 from feedline.storage.stores import StoreError
@@ -33,16 +36,67 @@ def open(target: Target) -> Source:
     """Files whose names differ only in their numbers are parts of one column, and others are columns of their own."""
     names_splits = len(files := target.matching(_fits)) == 1 and target.head(files[0]).startswith(ZIP_MAGIC)
     parts: dict[str, list[Any]] = {}
+    mapped: list[_MappedFile] = []
     for path in files if names_splits else target.chosen(_fits):
-        for name, array in _arrays_in(path, target.head(path), target if names_splits else None).items():
+        for name, array in _arrays_in(path, target.head(path), target if names_splits else None, mapped).items():
             parts.setdefault(name, []).append(array)
     try:
         columns: Columns = {
             name: concatenate([as_columns({name: array})[name] for array in arrays]) for name, arrays in parts.items()
         }
-        return Arrays(as_columns(columns))
+        columns = as_columns(columns)
     except UsageError as error:
         raise DataError(f"{target}: {error}") from None
+    for file in mapped:
+        file.check()
+    kept = [column for column in columns.values() if isinstance(column, np.ndarray)]
+    mapped = [file for file in mapped if any(np.may_share_memory(file.array, column) for column in kept)]
+    return _MappedArrays(columns, mapped) if mapped else Arrays(columns)
+
+
+class _MappedFile:
+    """A `.npy` file that someone may cut short, as `np.save` does to a file that it writes over."""
+
+    def __init__(self, path: Path) -> None:
+        from feedline.storage.mappings import Mapping  # only now, since it loads Arrow and Numba
+
+        with on_disk(path) as name:
+            self._path, self._name, self._opened = path, name.absolute(), name.stat()
+            form, self._mapping = np.load(name, mmap_mode="r", allow_pickle=False), Mapping(name)
+        self.array: Any = np.ndarray(form.shape, form.dtype, self._mapping.buffer, form.offset, form.strides)
+
+    def check(self) -> None:
+        is_cut = self._mapping.is_torn
+        with suppress(OSError):  # a file that is removed or replaced stays whole in its mapping
+            now = self._name.stat()
+            is_cut |= os.path.samestat(now, self._opened) and now.st_size < self._opened.st_size
+        if is_cut:
+            raise DataError(f"{self._path}: the file has been truncated since it was opened")
+
+
+class _MappedArrays(Arrays):
+    def __init__(self, columns: Columns, files: list[_MappedFile]) -> None:
+        self.columns, self._files = columns, files
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Arrays, (self.columns,)
+
+    def read(self, picks: Picks, columns: Sequence[str] | None) -> Columns:
+        with self._checked():
+            return super().read(picks, columns)
+
+    def fingerprint(self) -> str:
+        with self._checked():
+            return super().fingerprint()
+
+    @contextmanager
+    def _checked(self) -> Iterator[None]:
+        from feedline.storage.mappings import guard
+
+        guard()
+        yield
+        for file in self._files:
+            file.check()
 
 
 def load(file: IO[bytes], most_bytes: int | None = None) -> Any:
@@ -61,11 +115,11 @@ def load(file: IO[bytes], most_bytes: int | None = None) -> Any:
     return np.lib.format.read_array(file, allow_pickle=False)
 
 
-def _arrays_in(path: Path, head: bytes, splitting: Target | None) -> dict[str, Any]:
+def _arrays_in(path: Path, head: bytes, splitting: Target | None, mapped: list[_MappedFile]) -> dict[str, Any]:
     try:
         if not head.startswith(ZIP_MAGIC):
-            with on_disk(path) as name:
-                arrays = {_column_name(path.stem): np.load(name, mmap_mode="r", allow_pickle=False)}
+            mapped.append(_MappedFile(path))
+            arrays = {_column_name(path.stem): mapped[-1].array}
         else:
             with on_disk(path), path.open("rb") as file, zipfile.ZipFile(file) as archive:
                 members = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}

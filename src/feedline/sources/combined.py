@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from feedline.core.columns import Columns, concatenate, take
+from feedline.core.columns import Columns, Names, concatenate, take
 from feedline.core.errors import RowError, UsageError, quoted
 from feedline.core.fetching import Fetching, Ranges, Reach, fetch_from, reach_of
 from feedline.core.lazy import lazy
@@ -16,8 +16,6 @@ from feedline.core.schema import OBJECT, Schema, conform, widest
 from feedline.core.source import Picks, Source
 from feedline.order.arrange import Scattered, blocks_of, files_of
 from feedline.order.permutation import permute
-
-Names = tuple[str, ...]
 
 
 def common_names(each: Sequence[Names | None]) -> Names | None:

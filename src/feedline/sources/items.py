@@ -4,18 +4,17 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
 from typing import Any
 
-from feedline.core.columns import Columns, Sample, fresh, from_samples
+from feedline.core.columns import Columns, Names, Sample, fresh, from_samples
 from feedline.core.errors import DataError, UsageError, each, quoted
 from feedline.core.lazy import lazy
 from feedline.core.random import digest
 from feedline.core.source import PROBED_RECORDS, Draw, Picks, Source, Stream
 
-Names = tuple[str, ...] | None
 #: The column for items that are lone values.
 LONE_VALUE = "value"
 
 
-def as_sample(item: Any, names: Names) -> Sample:
+def as_sample(item: Any, names: Names | None) -> Sample:
     if names is None and type(item) is dict:
         return item
     if names is None and hasattr(item, "_asdict"):
@@ -42,7 +41,7 @@ class Items(Source):
     runs_python = True
     schema = None
 
-    def __init__(self, items: Any, names: Names) -> None:
+    def __init__(self, items: Any, names: Names | None) -> None:
         self._items, self._names, self._length = items, names, len(items)
         classes = getattr(items, "classes", None)
         self.classes = list(classes) if isinstance(classes, list | tuple) else None
@@ -52,7 +51,7 @@ class Items(Source):
         return self._length
 
     @property
-    def names(self) -> Names:
+    def names(self) -> Names | None:
         return self._names
 
     def read(self, picks: Picks, columns: Sequence[str] | None) -> Columns:
@@ -68,7 +67,7 @@ class Items(Source):
 class Generated(Stream):
     """The items of `generate()`, which is called once for each pass."""
 
-    def __init__(self, generate: Callable[[], Iterable[Any]], names: Names, length: int | None) -> None:
+    def __init__(self, generate: Callable[[], Iterable[Any]], names: Names | None, length: int | None) -> None:
         self._generate, self._names, self._length = generate, names, length
         self._begun: list[Iterator[Sample]] = []  # the pass that `head` started, until an epoch takes it up
 
@@ -77,7 +76,7 @@ class Generated(Stream):
         return self._length
 
     @property
-    def names(self) -> Names:
+    def names(self) -> Names | None:
         return self._names
 
     def head(self) -> Sequence[Sample]:

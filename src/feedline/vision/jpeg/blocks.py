@@ -187,14 +187,14 @@ def _take_steps(
             # The rest of the last window holds the next code, so the lookup need not wait for a fresh window.
             step = window >> np.uint64(64 - LOOKUP_BITS)
             window = peek(stream, position) if is_fresh else window
-            length, first = np.int64(steps.length[step]), coefficient + np.int64(steps.first_advance[step])
-            coefficient += np.int64(steps.advance[step])
+            length, first = read_u8(steps.length, step), coefficient + read_u8(steps.first_advance, step)
+            coefficient += read_u8(steps.advance, step)
             if keeps:
                 _put(steps.first_value[step], first, out, at)
                 _put(np.int64(window >> np.uint64(-length & 63)) - steps.bias[step], coefficient, out, at)
             if coefficient >= _LAST:
                 is_alone = first >= _LAST  # what seemed a second symbol then belongs to the next block
-                first_length = np.int64(steps.first_length[step])
+                first_length = read_u8(steps.first_length, step)
                 return position + (first_length if is_alone else length), first if is_alone else coefficient
             window, position = after(window, length), position + length
 
