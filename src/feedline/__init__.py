@@ -9,7 +9,7 @@ from feedline.dataset import Dataset
 from feedline.loader import Loader
 from feedline.opening import from_arrays, from_generator, from_items, open
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "DataError",

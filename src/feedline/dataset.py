@@ -154,9 +154,11 @@ class Dataset:
     # Subsets
 
     def take(self, n: int) -> Dataset:
+        """The first `n` records: after `shard`, of the rank's; after `batch`, that many batches."""
         return self._slice("take", 0, check_count("n", n, least=0))
 
     def skip(self, n: int) -> Dataset:
+        """All but what `take(n)` gives."""
         return self._slice("skip", check_count("n", n, least=0), None)
 
     def split(self, fractions: Sequence[float], seed: int = 0) -> list[Dataset]:

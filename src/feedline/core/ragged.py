@@ -79,6 +79,7 @@ class Ragged:
         return int(self.values.nbytes + self.offsets.nbytes)
 
     def tolist(self) -> list[Any]:
+        """The rows as nested lists."""
         return [row.tolist() for row in self]
 
     def with_leaves(self, leaves: Array) -> Ragged:
