@@ -15,6 +15,7 @@ from feedline.vision.kernels.blur import blur
 from feedline.vision.kernels.buffers import OFFSET
 from feedline.vision.kernels.colour import WHITE, grey, recolour
 from feedline.vision.kernels.move import move
+from feedline.vision.kernels.pick import pick
 from feedline.vision.kernels.render import render
 from feedline.vision.kernels.taps import source_boxes
 from feedline.vision.kernels.warp import warp
@@ -151,12 +152,14 @@ class Pass(KernelStep):
 
     def call(self, pixels: Array, regions: Array, rows: slice, fill: Array, out: Array) -> None:
         windows = self._windows[rows]
-        if self._is_idle and pixels.dtype == out.dtype:
+        copies = not (self.is_scaled or self.planar) and pixels.dtype == out.dtype
+        if self._is_idle and copies:
             out[:] = pixels
+        elif self._filter == Filter.NEAREST and copies:
+            pick(pixels, regions, windows, self.channels, out)
         elif self._filter:
             render(pixels, regions, windows, self._filter, self.rounds, *self._arithmetic, self.planar, out)
         else:
-            copies = not (self.is_scaled or self.planar) and pixels.dtype == out.dtype
             move(pixels, regions, windows, self._border, fill, copies, *self._arithmetic, self.planar, out)
 
     def for_bytes(self, channels: int) -> Pass:

@@ -5,10 +5,12 @@ Every array here has room for whole vectors past its last sample.
 
 from typing import Any
 
+import numpy as np
+
 from feedline.core.jit import helper, inlined
 from feedline.core.ragged import Array
 from feedline.vision.jpeg.idct import MIDDLE_LEVEL
-from feedline.vision.kernels.integers import load_integers, store_integers, store_levels
+from feedline.vision.kernels.integers import load_integers, store_levels
 from feedline.vision.kernels.simd import LANES, RGB
 
 FACTOR_BITS = 16
@@ -35,14 +37,15 @@ def upsample(
             else:
                 store_levels(out, 4 * x, (own, own, own, own))  # a quarter of the width is only repeated
         return
-    for x in range(0, count, LANES):
-        store_integers(sums, 1 + x, load_integers(near, x) * 3 + load_integers(far, x))
+    for x in range(count):
+        sums[1 + x] = near[x] * 3 + far[x]
     sums[0], sums[count + 1] = sums[1], sums[count]
     left_bias, right_bias = (8, 7) if down == 2 else (4, 8)
-    for x in range(0, count, LANES):
-        own = load_integers(sums, 1 + x) * 3
-        left, right = own + load_integers(sums, x) + left_bias, own + load_integers(sums, 2 + x) + right_bias
-        store_levels(out, 2 * x, (left >> 4, right >> 4))
+    pairs = out.view(np.uint16)
+    for x in range(count):  # in 16 bits, of which the compiler fits twice as many in a vector
+        own = sums[1 + x] * 3
+        left, right = np.uint16(own + sums[x] + left_bias) >> 4, np.uint16(own + sums[2 + x] + right_bias) >> 4
+        pairs[x] = left | right << 8
 
 
 @helper

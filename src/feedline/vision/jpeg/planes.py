@@ -76,7 +76,7 @@ def planes_for(data: Array, header: Any, area: Area) -> Planes:
         for number in range(BLOCK_SIZE):
             quantum = read_u16(data, table + 2 * number) if is_wide else np.int64(data[table + number])
             quanta[component * BLOCK_SIZE + np.int64(NATURAL_ORDER[number])] = quantum
-    between, sums = np.empty(BLOCK_SIZE * LANES, np.int32), np.empty(stride, np.int32)
+    between, sums = np.empty(BLOCK_SIZE * LANES, np.int32), np.empty(stride, np.uint16)
     rings = np.empty(MAX_COMPONENTS * RING_ROWS * stride, np.uint8)
     return Planes(
         stride, quanta, between, rings, sums, np.empty(2 * stride, np.uint8), np.empty(RGB * stride, np.uint8)

@@ -9,7 +9,7 @@ from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
 
 from feedline.core.jit import intrinsic
-from feedline.vision.kernels.simd import INTS, LANES, clipped_to_levels, read, shuffle, write
+from feedline.vision.kernels.simd import INTS, LANES, packed_levels, read, shuffle, write
 
 _BYTE = ir.IntType(8)
 _BYTES_IN_A_LANE = 4
@@ -79,11 +79,8 @@ def store_levels(_: Any, array: Any, at: Any, vectors: Any) -> Any:
     """Clip a tuple of up to 8 vectors to 0..255, and write them as bytes: each one's first lane, and so on."""
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
-        words = [INTS(None), INTS(None)]
-        for number, vector in enumerate(cgutils.unpack_tuple(builder, args[2])):
-            word, byte = divmod(number, _BYTES_IN_A_LANE)
-            shifted = builder.shl(clipped_to_levels(builder, vector), INTS([8 * byte] * LANES))
-            words[word] = builder.or_(words[word], shifted)
+        levels = cgutils.unpack_tuple(builder, args[2])
+        words = packed_levels(builder, levels[:_BYTES_IN_A_LANE]), packed_levels(builder, levels[_BYTES_IN_A_LANE:])
         size = _BYTES_IN_A_LANE * LANES
         order = [
             number // _BYTES_IN_A_LANE * size + lane * _BYTES_IN_A_LANE + number % _BYTES_IN_A_LANE

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from feedline.core.jit import helper, inlined, kernel
+from feedline.core.jit import helper, inlined, kernel, never_inline, prefetch
+from feedline.core.memory import CACHE_LINE
 from feedline.core.ragged import Array
-from feedline.vision.geometry import HORIZONTAL, LENGTH, RESIZED, VERTICAL
+from feedline.vision.geometry import HORIZONTAL, VERTICAL
 from feedline.vision.kernels.buffers import LEFT, TOP, WIDTH, aligned_floats, is_streamed, start_of
 from feedline.vision.kernels.simd import (
     LANES,
@@ -23,8 +24,12 @@ from feedline.vision.kernels.simd import (
     store_one,
     transpose,
 )
-from feedline.vision.kernels.taps import fill_taps, source_range, tap_count
+from feedline.vision.kernels.taps import taps_for
 
+#: Rows are resized vertically this many vectors at a time, which is a cache line of 8-bit pixels.
+_ABREAST = 4
+_PREFETCH_AHEAD = 3 * CACHE_LINE
+_SQUARE = LANES * LANES
 # What one item of an output row is made from.
 _ITEM = np.dtype([("first", np.uint32), ("weights", np.uint32), ("scale", np.float32), ("shift", np.float32)])
 
@@ -48,20 +53,15 @@ def render(
     """
     channels = len(scale)
     written = 0
-    square = aligned_floats(LANES * LANES)
+    squares = aligned_floats(_ABREAST * _SQUARE)
+    is_plain = out.itemsize == 1  # storing bytes rounds down and clips by itself
+    for channel in range(channels):
+        is_plain &= scale[channel] == 1 and shift[channel] == 0
     for image in range(len(windows)):
-        down = windows[image, VERTICAL]
-        across = windows[image, HORIZONTAL]
         region = regions[image]
-        height, width = down[RESIZED, LENGTH], across[RESIZED, LENGTH]
-        top, bottom = source_range(down, resampling)
-        left, right = source_range(across, resampling)
-        row_starts = np.empty(height, np.int64)
-        first_columns = np.empty(width, np.int64)
-        row_weights = np.empty((height, tap_count(down, resampling, top, bottom)), np.float32)
-        column_weights = np.empty((width, tap_count(across, resampling, left, right)), np.float32)
-        fill_taps(down, resampling, top, bottom, row_starts, row_weights)
-        fill_taps(across, resampling, left, right, first_columns, column_weights)
+        top, _, row_starts, row_weights = taps_for(windows[image, VERTICAL], resampling)
+        left, right, first_columns, column_weights = taps_for(windows[image, HORIZONTAL], resampling)
+        height, width = len(row_starts), len(first_columns)
 
         stride = region[WIDTH] * channels
         source_size = (right - left) * channels
@@ -76,41 +76,50 @@ def render(
                 item.weights = x
                 item.scale, item.shift = scale[channel], shift[channel]
 
-        planes, row_size = (channels, width) if planar else (1, width * channels)
-        streamed = is_streamed(out, written, row_size, height * width * channels)
-        columns = aligned_floats(source_size * LANES)
-        for y in range(0, height, LANES):
-            rows = min(LANES, height - y)
-            _resize_down(pixels, row_starts[y:], row_weights[y:], stride, source_size, square, columns)
-            for plane in range(planes):
-                target = (out, written + (plane * height + y) * row_size, rows, streamed)
-                own_items = items[plane * row_size : (plane + 1) * row_size]
-                _resize_across(columns, own_items, column_weights, channels, rounds, square, target)
+        scratch = squares, aligned_floats(source_size * LANES)
+        rows, columns = (row_starts, row_weights, stride, source_size), (items, column_weights, channels * LANES)
+        _render_image(pixels, rows, columns, (rounds, is_plain), channels if planar else 1, scratch, out, written)
         written += height * width * channels
     finish_streaming()
 
 
+@helper
+def _render_image(
+    pixels: Array, rows: Any, columns: Any, finish: Any, planes: int, scratch: Any, out: Array, at: int
+) -> None:
+    (starts, row_weights, stride, size), (items, column_weights, step), (squares, turned) = rows, columns, scratch
+    height, row_size = len(starts), len(items) // planes
+    streamed = is_streamed(out, at, row_size, height * len(items))
+    for y in range(0, height, LANES):
+        _resize_down(pixels, starts[y:], row_weights[y:], stride, size, squares, turned)
+        for plane in range(planes):
+            target = (out, at + (plane * height + y) * row_size, min(LANES, height - y), streamed)
+            own_items = items[plane * row_size : (plane + 1) * row_size]
+            _resize_across(turned, own_items, column_weights, step, finish, squares, target)
+
+
 @inlined
-def _by_tap_count(loop: Any, taps: int, arguments: Any) -> None:
-    """Run `loop` with the usual tap counts as constants, so that the compiler unrolls its innermost sum."""
-    if taps == 1:
-        loop(1, *arguments)
-    elif taps == 2:
-        loop(2, *arguments)
-    elif taps == 3:
-        loop(3, *arguments)
-    elif taps == 4:
-        loop(4, *arguments)
-    else:
-        loop(taps, *arguments)
+def _over_taps(add_tap: Any, taps: int, total: Any, arguments: Any) -> Any:
+    """The first few are written out, since a loop of so few turns costs more than its work."""
+    total = add_tap(0, total, *arguments)
+    if taps > 1:
+        total = add_tap(1, total, *arguments)
+        if taps > 2:
+            total = add_tap(2, total, *arguments)
+            if taps > 3:
+                total = add_tap(3, total, *arguments)
+                for tap in range(4, taps):
+                    total = add_tap(tap, total, *arguments)
+    return total
 
 
 @helper
 def _resize_down(
-    pixels: Array, starts: Array, weights: Array, stride: int, size: int, square: Array, columns: Array
+    pixels: Array, starts: Array, weights: Array, stride: int, size: int, squares: Array, columns: Array
 ) -> None:
     """Make the next LANES rows, each of `size` items, and leave them in `columns` as `size` vectors."""
-    taps, last_row = weights.shape[1], len(starts) - 1
+    never_inline()
+    taps, last_row, last = weights.shape[1], len(starts) - 1, size - LANES
     if size < LANES:  # too narrow for a vector
         for item in range(size):
             for lane in range(LANES):
@@ -119,47 +128,55 @@ def _resize_down(
                     total += pixels[starts[row] + tap * stride + item] * weights[row, tap]
                 columns[item * LANES + lane] = total
         return
-    for block in range(0, size, LANES):
-        item = min(block, size - LANES)  # the last block overlaps the one before it
-        _by_tap_count(_sum_rows, taps, (pixels, starts, weights, stride, item, square))
-        transpose(square, columns, item * LANES, LANES, LANES, False)
+    for first in range(0, size, _ABREAST * LANES):
+        # The last vectors overlap those before them.
+        items = min(first, last), min(first + LANES, last), min(first + 2 * LANES, last), min(first + 3 * LANES, last)
+        for lane in range(LANES):
+            own_row, zero = np.uint64(min(lane, last_row)), splat(0.0)
+            arguments = pixels, starts[own_row], stride, weights[own_row], items
+            totals = _over_taps(_add_row, taps, (zero, zero, zero, zero), arguments)
+            for number in range(_ABREAST):
+                store(squares, number * _SQUARE + lane * LANES, totals[number])
+        for number in range(min(_ABREAST, -(-(size - first) // LANES))):
+            transpose(squares[number * _SQUARE :], columns, items[number] * LANES, LANES, LANES, False)
 
 
 @inlined
-def _sum_rows(taps: int, pixels: Array, starts: Array, weights: Array, stride: int, item: int, square: Array) -> None:
-    for lane in range(LANES):
-        row, total = np.uint64(min(lane, len(starts) - 1)), splat(0.0)
-        for tap in range(taps):
-            total = multiply_add(load(pixels, starts[row] + tap * stride + item), splat(weights[row, tap]), total)
-        store(square, lane * LANES, total)
+def _add_row(tap: int, totals: Any, pixels: Array, start: int, stride: int, weights: Array, items: Any) -> Any:
+    at, weight = start + tap * stride, splat(weights[np.uint64(tap)])
+    prefetch(np.int64(pixels.ctypes.data) + (at + items[0]) * pixels.itemsize + _PREFETCH_AHEAD)
+    return (
+        multiply_add(load(pixels, at + items[0]), weight, totals[0]),
+        multiply_add(load(pixels, at + items[1]), weight, totals[1]),
+        multiply_add(load(pixels, at + items[2]), weight, totals[2]),
+        multiply_add(load(pixels, at + items[3]), weight, totals[3]),
+    )
 
 
 @helper
 def _resize_across(
-    columns: Array, items: Array, weights: Array, channels: int, rounds: bool, square: Array, target: Any
+    columns: Array, items: Array, weights: Array, step: int, finish: Any, square: Array, target: Any
 ) -> None:
     """Make `items` from `columns`, and write them as rows of one plane of the output."""
-    out, at, rows, streamed = target
-    size = len(items)
+    never_inline()
+    (out, at, rows, streamed), (rounds, is_plain), size = target, finish, len(items)
     for block in range(0, size, LANES):
         first = max(min(block, size - LANES), 0)
-        arguments = (columns, items[first : first + LANES], weights, channels * LANES, rounds, square)
-        _by_tap_count(_sum_columns, weights.shape[1], arguments)
+        for lane in range(min(LANES, size)):
+            item = items[np.uint64(first + lane)]
+            arguments = columns, item.first, step, weights[item.weights]
+            total = _over_taps(_add_column, weights.shape[1], splat(0.5 if rounds else 0.0), arguments)
+            if not is_plain:
+                total = multiply_add(floor_to_level(total) if rounds else total, splat(item.scale), splat(item.shift))
+            store(square, lane * LANES, total)
         if size >= LANES:
             transpose(square, out, at + first, size, rows, streamed)
         else:
             for row in range(rows):
-                for item in range(size):
-                    store_one(out, at + row * size + item, square[item * LANES + row])
+                for column in range(size):
+                    store_one(out, at + row * size + column, square[column * LANES + row])
 
 
 @inlined
-def _sum_columns(
-    taps: int, columns: Array, items: Array, weights: Array, step: int, rounds: bool, square: Array
-) -> None:
-    for lane in range(len(items)):
-        item, total = items[lane], splat(0.5 if rounds else 0.0)
-        for tap in range(taps):
-            total = multiply_add(load(columns, item.first + tap * step), splat(weights[item.weights, tap]), total)
-        total = floor_to_level(total) if rounds else total
-        store(square, lane * LANES, multiply_add(total, splat(item.scale), splat(item.shift)))
+def _add_column(tap: int, total: Any, columns: Array, first: int, step: int, weights: Array) -> Any:
+    return multiply_add(load(columns, first + tap * step), splat(weights[np.uint64(tap)]), total)

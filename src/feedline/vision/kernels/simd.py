@@ -32,15 +32,32 @@ def _narrowed(builder: Any, dtype: Any, vector: Any) -> Any:
     """Bytes are cut down to 0..255. Numba has no float16, so uint16 stands for it."""
     if dtype == types.uint16:
         return builder.fptrunc(vector, ir.VectorType(ir.HalfType(), LANES))
-    if dtype != types.uint8:
+    if dtype != types.uint8 or vector.type != _FLOATS:
         return vector
-    return builder.trunc(clipped_to_levels(builder, builder.fptosi(vector, INTS)), ir.VectorType(_BYTE, LANES))
+    return builder.trunc(_clipped_to_levels(builder, builder.fptosi(vector, INTS)), ir.VectorType(_BYTE, LANES))
 
 
-def clipped_to_levels(builder: Any, integers: Any) -> Any:
+def _clipped_to_levels(builder: Any, integers: Any) -> Any:
     for name, bound in (("smax", 0), ("smin", 255)):
         integers = call_llvm(builder, f"llvm.{name}.v{LANES}i32", INTS, integers, INTS([bound] * LANES))
     return integers
+
+
+def packed_levels(builder: Any, vectors: list[Any]) -> Any:
+    """Up to four vectors of integers, clipped to 0..255, as the bytes of each lane."""
+    word = INTS(None)
+    for byte, vector in enumerate(vectors):
+        word = builder.or_(word, builder.shl(_clipped_to_levels(builder, vector), INTS([8 * byte] * LANES)))
+    return word
+
+
+def _interleaved(builder: Any, vectors: list[Any]) -> list[Any]:
+    """Every vector's first lane, then every second, and so on: zip the first half with the second, again and again."""
+    half = len(vectors) // 2
+    zips = [[side + lane // 2 + lane % 2 * LANES for lane in range(LANES)] for side in (0, LANES // 2)]
+    for _ in range(half.bit_length()):
+        vectors = [shuffle(builder, vectors[i], vectors[i + half], z) for i in range(half) for z in zips]
+    return vectors
 
 
 def read(context: Any, builder: Any, array_type: Any, array: Any, at: Any, count: int) -> Any:
@@ -190,11 +207,13 @@ def transpose(_: Any, square: Any, out: Any, at: Any, stride: Any, rows: Any, st
     def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
         source, target, start, step, row_count, is_streamed = args
         vectors = [_load(context, builder, square, source, _I64(row * LANES)) for row in range(LANES)]
-        # Interleaving the first half of the rows with the second, four times over, is a transposition.
-        half = LANES // 2
-        zips = [[side + lane // 2 + lane % 2 * LANES for lane in range(LANES)] for side in (0, half)]
-        for _ in range(4):
-            vectors = [shuffle(builder, vectors[i], vectors[i + half], z) for i in range(half) for z in zips]
+        if out.dtype == types.uint8:  # with four bytes to a lane, there is a quarter as much to move
+            levels = [builder.fptosi(vector, INTS) for vector in vectors]
+            words = _interleaved(builder, [packed_levels(builder, levels[at : at + 4]) for at in range(0, LANES, 4)])
+            quarters = [shuffle(builder, w, w, list(range(at, at + 4))) for w in words for at in range(0, LANES, 4)]
+            vectors = [builder.bitcast(quarter, ir.VectorType(_BYTE, LANES)) for quarter in quarters]
+        else:
+            vectors = _interleaved(builder, vectors)
         last = builder.sub(row_count, _I64(1))
         rows = [builder.select(builder.icmp_signed("<", _I64(row), last), _I64(row), last) for row in range(LANES)]
         with builder.if_else(is_streamed) as branches:

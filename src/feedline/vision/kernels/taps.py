@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from feedline.core.jit import brief_kernel, helper, inlined
+from feedline.core.jit import brief_kernel, helper, inlined, kernel
 from feedline.core.ragged import Array
 from feedline.vision.geometry import EXTENT, FLIPPED, HIGH, LENGTH, LOW, RESIZED, SOURCE, START, Filter
 
@@ -35,7 +35,7 @@ def _span(axis: Array, centre: float, reach: float) -> tuple[int, int]:
 
 
 @inlined
-def cubic(distance: float, sharpness: float) -> float:
+def _cubic(distance: float, sharpness: float) -> float:
     if distance < 1.0:
         return ((sharpness + 2.0) * distance - (sharpness + 3.0)) * distance * distance + 1.0
     return (((distance - 5.0) * distance + 8.0) * distance - 4.0) * sharpness if distance < 2.0 else 0.0
@@ -46,7 +46,7 @@ def _weight(distance: float, resampling: int) -> float:
     if resampling in (_NONE, _NEAREST):
         return 1.0
     if resampling in (_BICUBIC, _ALIASED_BICUBIC):
-        return cubic(abs(distance), SHARPNESS if resampling == _BICUBIC else ALIASED_SHARPNESS)
+        return _cubic(abs(distance), SHARPNESS if resampling == _BICUBIC else ALIASED_SHARPNESS)
     return max(1.0 - abs(distance), 0.0)
 
 
@@ -70,14 +70,21 @@ def source_boxes(windows: Array, resampling: int, boxes: Array) -> None:
             boxes[image, axis], boxes[image, 2 + axis] = source_range(windows[image, axis], resampling)
 
 
-@helper
-def tap_count(axis: Array, resampling: int, low: int, high: int) -> int:
-    return min(int(np.ceil(2.0 * _scales(axis, resampling)[2])), high - low)
+@kernel
+def taps_for(axis: Array, resampling: int) -> tuple[int, int, Array, Array]:
+    """The source range, and then `firsts` and `weights`.
+
+    Output pixel i is `weights[i]` times the source pixels from `firsts[i]` on, counted within that range.
+    """
+    (low, high), length = source_range(axis, resampling), axis[RESIZED, LENGTH]
+    taps = min(int(np.ceil(2.0 * _scales(axis, resampling)[2])), high - low)
+    firsts, weights = np.empty(length, np.int64), np.empty((length, taps), np.float32)
+    _fill_taps(axis, resampling, low, high, firsts, weights)
+    return low, high, firsts, weights
 
 
 @helper
-def fill_taps(axis: Array, resampling: int, low: int, high: int, firsts: Array, weights: Array) -> None:
-    """Output pixel i is `weights[i]` times the source pixels from `low + firsts[i]` on, all below `high`."""
+def _fill_taps(axis: Array, resampling: int, low: int, high: int, firsts: Array, weights: Array) -> None:
     step, widening, reach = _scales(axis, resampling)
     source, resized, taps = axis[SOURCE], axis[RESIZED], weights.shape[1]
     narrowing = 1.0 / widening

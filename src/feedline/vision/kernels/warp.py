@@ -9,10 +9,7 @@ from feedline.core.ragged import Array
 from feedline.vision.geometry import Filter
 from feedline.vision.kernels.buffers import HEIGHT, WIDTH, aligned_floats, start_of
 from feedline.vision.kernels.simd import LANES, RGB, load, multiply_add, splat, store, store_one
-from feedline.vision.kernels.taps import cubic
 
-#: Pillow's cubic filter is sharper in warps than in resizes.
-SHARPNESS = -1.0
 #: Positions step along a row as integers, with this many bits below the point.
 FRACTION_BITS = 32
 _ONE = 1 << FRACTION_BITS
@@ -173,5 +170,8 @@ def _bicubic(source: Array, shape: Any, x: int, y: int, total: Any) -> Any:
 
 
 @inlined
-def _cubic_weights(t: float) -> Any:
-    return cubic(1 + t, SHARPNESS), cubic(t, SHARPNESS), cubic(1 - t, SHARPNESS), cubic(2 - t, SHARPNESS)
+def _cubic_weights(t: Any) -> Any:
+    """At distances 1 + t, t, 1 - t and 2 - t. Pillow's warps have a sharper filter than its resizes: -1, not -0.5."""
+    u = np.float32(1) - t
+    before, beyond = -t * u * u, -t * t * u
+    return before, u - before, t - beyond, beyond

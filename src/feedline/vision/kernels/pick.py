@@ -1,0 +1,48 @@
+"""What `render` does for a nearest resize that changes no value and no layout, as those of masks are."""
+
+from typing import Any
+
+import numpy as np
+
+from feedline.core.jit import copy_items, inlined, kernel
+from feedline.core.ragged import Array
+from feedline.vision.geometry import HORIZONTAL, VERTICAL, Filter
+from feedline.vision.kernels.buffers import LEFT, TOP, WIDTH, start_of
+from feedline.vision.kernels.simd import RGB
+from feedline.vision.kernels.taps import taps_for
+
+_NEAREST = int(Filter.NEAREST)
+_PADDING = -1
+
+
+@kernel
+def pick(pixels: Array, regions: Array, windows: Array, channels: int, out: Array) -> None:
+    written = 0
+    for image in range(len(windows)):
+        region = regions[image]
+        top, _, rows, row_weights = taps_for(windows[image, VERTICAL], _NEAREST)
+        left, _, columns, column_weights = taps_for(windows[image, HORIZONTAL], _NEAREST)
+        for x in range(len(columns)):
+            columns[x] = (left - region[LEFT] + columns[x]) * channels if column_weights[x, 0] else _PADDING
+        size = len(columns) * channels
+        for y in range(len(rows)):
+            start = start_of(regions, image) + (top - region[TOP] + rows[y]) * region[WIDTH] * channels
+            if not row_weights[y, 0]:
+                out[written : written + size] = 0
+            elif channels == RGB:  # constants, so that a pixel is one move
+                _pick_row(pixels, start, columns, RGB, out, written)
+            elif channels == 1:
+                _pick_row(pixels, start, columns, 1, out, written)
+            else:
+                _pick_row(pixels, start, columns, channels, out, written)
+            written += size
+
+
+@inlined
+def _pick_row(pixels: Array, start: int, columns: Array, channels: int, out: Array, at: Any) -> None:
+    for x in range(len(columns)):
+        if columns[x] != _PADDING:
+            copy_items(pixels, start + columns[x], out, at + x * channels, channels)
+        else:
+            for channel in range(channels):
+                out[np.uint64(at + x * channels + channel)] = 0
