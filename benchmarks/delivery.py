@@ -6,11 +6,12 @@ import tempfile
 import time
 from pathlib import Path
 
-from reference import add_common_options, forever
+from reference import BATCH, add_common_options, forever
 from workloads import WORKLOADS
 
 OUTPUTS = ("numpy", "torch", "jax")
-TURNS = 8
+BATCHES = {"train": BATCH, "clicks": 1000, "tokens": BATCH}
+TURNS = 24
 STEP_SECONDS = 0.05
 
 
@@ -53,7 +54,10 @@ def main():
     add_common_options(parser)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        datasets = {name: WORKLOADS[name](options, Path(scratch, name)) for name in ("train", "clicks", "tokens")}
+        datasets = {}
+        for name, batch in BATCHES.items():
+            options.batch = batch
+            datasets[name] = WORKLOADS[f"{name}, converted"](options, Path(scratch, name))
         print(f"{'workload':10} {'NumPy, samples/s':>17} {'torch':>7} {'JAX':>7}")
         for name, dataset in datasets.items():
             rate, ratios = against_numpy(dataset, options)

@@ -1,21 +1,24 @@
 """Times `train` from a real S3 server with 30 ms added to each request, beside local shards and WebDataset.
 
-The server, the proxy and the loader share this machine. So it runs with all cores, and again with some left to the
-server, and it also counts the CPU time of the loader's own process. `make seaweedfs` installs the server.
+It runs with the server, the proxy and the loader on all cores, and again with half of the cores for the loader alone,
+as if the server were elsewhere. `make seaweedfs` installs the server.
 """
 
 import argparse
 import json
+import multiprocessing
 import os
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
 
 import obstore
+import psutil
 import workloads
 from reference import add_common_options, record
 
@@ -29,6 +32,23 @@ from web import Proxy  # noqa: E402
 
 DELAY_SECONDS = 0.03
 RANKS = 4
+
+
+@contextmanager
+def delaying_proxy(endpoint):
+    """In a process of its own, so that it takes neither the loader's GIL nor its CPU time."""
+    with Proxy(endpoint, DELAY_SECONDS) as proxy:
+        (process := multiprocessing.get_context("fork").Process(target=proxy.serve_forever)).start()
+        try:
+            yield proxy.url
+        finally:
+            process.kill()
+
+
+def pin(process, cores):
+    for thread in process.threads():
+        with suppress(ProcessLookupError):
+            os.sched_setaffinity(thread.id, cores)
 
 
 def epoch(location, threads, **options):
@@ -97,14 +117,20 @@ def main():
         fl.convert(photos, tars, shards=options.shards, format="webdataset")
         size = sum(path.stat().st_size for path in local.iterdir())
         print(f"{options.records:,} images, {size / 1e6:,.0f} MB in {options.shards} shards")
-        with seaweedfs(served) as server, Proxy(server.endpoint, DELAY_SECONDS).running() as proxy:
-            url, tar_folder, far = server.upload(local), server.key(server.upload(tars)), S3(proxy.url)
+        with seaweedfs(served) as server, delaying_proxy(server.endpoint) as endpoint:
+            url, tar_folder, far = server.upload(local), server.key(server.upload(tars)), S3(endpoint)
             keys = [f"{tar_folder}/{path.name}" for path in sorted(tars.glob("*.tar"))]
             tar_urls = obstore.sign(far.client, "GET", keys, timedelta(hours=1))
             epoch(local, options.threads)
-            count_bytes(url, far.options, proxy, size)  # which also loads the kernels
-            for threads in sorted({options.threads, max(options.threads // 2, 1)}, reverse=True):
-                compare_speeds(local, url, tar_urls, far.options, threads, options)
+            with Proxy(server.endpoint).running() as counting:
+                count_bytes(url, S3(counting.url).options, counting, size)  # which also loads the kernels
+            os.sync()
+            compare_speeds(local, url, tar_urls, far.options, options.threads, options)
+            cores, half = sorted(os.sched_getaffinity(0)), max(options.threads // 2, 1)
+            pin(psutil.Process(), cores[:half])
+            for child in psutil.Process().children():
+                pin(child, cores[half:] or cores)
+            compare_speeds(local, url, tar_urls, far.options, half, options)
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ from feedline.vision.images import MAX_PIXELS, Images, Layout, check_size
 from feedline.vision.steps import Pass, Step
 
 #: Images go through the steps in groups: few enough to stay in the cache, and enough that Python's share is small.
-GROUP_BYTES = 4 << 20
+GROUP_BYTES = 8 << 20
 
 
 def execute(
@@ -35,10 +35,13 @@ def execute(
     flat = (result.values if isinstance(result, Ragged) else result).reshape(-1)
     only_loads = len(steps) == 1 and isinstance(first, Pass) and first.is_idle
 
-    for rows in _groups(held.tolist()):
+    groups = list(_groups(held.tolist()))
+    needs_space = images.flat is None and not only_loads
+    space = memory.empty((max(map(source.items, groups)) if needs_space else 0,), images.dtype)
+    for rows in groups:
         final = flat[layout.span(rows)]
         if images.flat is None:
-            pixels = images.load(rows, final if only_loads else memory.empty((source.items(rows),), images.dtype))
+            pixels = images.load(rows, final if only_loads else space[: source.items(rows)])
         else:
             pixels = images.flat[source.span(rows)]
         for number, step in enumerate(() if pixels is final else steps):

@@ -27,20 +27,21 @@ class Layout:
     def __init__(self, sizes: Array, channels: int, corners: Array | int = 0) -> None:
         self.sizes, self.channels = sizes, channels
         self.offsets = offsets_of(sizes[:, 0] * sizes[:, 1] * channels)
+        self._bounds: list[int] = self.offsets.tolist()
         self.regions = np.empty((len(sizes), WIDTH + 1), np.int64)
         self.regions[:, OFFSET] = self.offsets[:-1]
         self.regions[:, TOP:HEIGHT] = corners
         self.regions[:, HEIGHT:] = sizes
 
     def span(self, rows: slice) -> slice:
-        return slice(self.offsets[rows.start], self.offsets[rows.stop])
+        return slice(self._bounds[rows.start], self._bounds[rows.stop])
 
     def items(self, rows: slice) -> int:
-        return int(self.offsets[rows.stop] - self.offsets[rows.start])
+        return int(self._bounds[rows.stop] - self._bounds[rows.start])
 
     def view(self, pixels: Array, rows: slice, row: int, planar: bool = False) -> Array:
         """One image as (H, W, C), from the `pixels` of `rows`."""
-        start, stop = self.offsets[row : row + 2] - self.offsets[rows.start]
+        start, stop = (bound - self._bounds[rows.start] for bound in self._bounds[row : row + 2])
         if planar:
             return pixels[start:stop].reshape(self.channels, *self.sizes[row]).transpose(1, 2, 0)
         return pixels[start:stop].reshape(*self.sizes[row], self.channels)
