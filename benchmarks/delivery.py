@@ -63,8 +63,12 @@ def main():
             rate, ratios = against_numpy(dataset, options)
             print(f"{name:10} {rate:17,.0f}", *(f"{ratio:6.3f}x" for ratio in ratios), flush=True)
         print(f"\nshare of time spent waiting on train, with a step of {STEP_SECONDS * 1e3:.0f} ms")
+        epochs = datasets["train"], datasets["train"].repeat(5)
+        print(" " * 10, *(f"{len(dataset):5} steps" for dataset in epochs))
         for output in OUTPUTS:
-            print(f"{output:10} {waited_share(datasets['train'], output, options):7.2%}", flush=True)
+            print(
+                f"{output:10}", *(f"{waited_share(dataset, output, options):11.2%}" for dataset in epochs), flush=True
+            )
 
 
 if __name__ == "__main__":

@@ -74,14 +74,15 @@ def files_for(workload, options):
     return paths * LISTINGS
 
 
-def feedline_loader(workload, paths, threads):
+def feedline_loader(name, workload, paths, threads):
     import feedline as fl
     from feedline import media as M
 
     if workload in SUFFIXES:
         waveform = [M.Decode(), M.Downmix(), M.Resample(FILE_RATE, RATE), M.RandomCrop(CROP_SECONDS * RATE)]
         dataset = fl.open(paths).shuffle().map([*waveform, M.MelSpectrogram(RATE, **MEL), M.AmplitudeToDB()])
-        return dataset.batch(SOUNDS_IN_A_BATCH, last="drop").loader(workers=threads, output="torch")
+        batches = dataset.batch(SOUNDS_IN_A_BATCH, last="drop")
+        return batches.loader(workers=threads, output="torch", processes=name.endswith("processes"))
     clips = fl.open(paths, sequence_length=CLIP, step=1).shuffle()
     return clips.batch(CLIPS_IN_A_BATCH, last="drop").loader(workers=threads, output="torch")
 
@@ -168,7 +169,7 @@ def batch_size(workload):
 
 def run_one(name, workload, options):
     work = workload, files_for(workload, options), options.threads
-    loader = feedline_loader(*work) if name == "feedline" else peer_loader(name, *work)
+    loader = (feedline_loader if name.startswith("feedline") else peer_loader)(name, *work)
     print(json.dumps({"samples_per_s": round(rate_of(forever(loader), batch_size(workload), options.seconds), 1)}))
 
 
@@ -191,12 +192,16 @@ def main():
     common = ["--data", options.data, "--seconds", options.seconds, "--threads", options.threads]
     for workload in options.workloads or workloads:
         files_for(workload, options)
-        names = ["feedline", *(AUDIO_PEERS if workload in SUFFIXES else VIDEO_PEERS)]
+        ours, peers = (
+            (["feedline", "feedline, processes"], AUDIO_PEERS) if workload in SUFFIXES else (["feedline"], VIDEO_PEERS)
+        )
+        names = ours + peers
         commands = {name: [sys.executable, __file__, workload, "--only", name, *common] for name in names}
         rounds = [{name: rate(command) for name, command in commands.items()} for _ in range(options.rounds)]
         medians = {name: statistics.median(rates[name] for rates in rounds) for name in names}
-        best = medians[peer := max(names[1:], key=medians.get)]
-        record(workload.replace("_", " "), medians["feedline"], peer, best)
+        best = medians[peer := max(peers, key=medians.get)]
+        for name in ours:
+            record(name.replace("feedline", workload.replace("_", " ")), medians[name], peer, best)
         print(f"\n{workload}: samples a second, and the ratio to the fastest peer")
         for name, median in medians.items():
             print(f"  {name:28}{median:12,.1f}{median / best:7.2f}x", flush=True)

@@ -12,8 +12,8 @@ from feedline.order.cursor import Cursor, Deal
 from feedline.order.indexed import IndexedSchedule
 from feedline.order.runs import Outlook
 
-#: The first batches have the network to themselves, so training starts soon and a glance at the data costs little.
-DEALS_BEFORE_LOOKING = 2
+#: So `peek` fetches only its own records. Any later, and more batches would pay for a request for each record.
+DEALS_BEFORE_LOOKING = 1
 #: The distance ahead is covered in this many strides, of at most this many rows.
 STRIDES, MAX_STRIDE_ROWS = 4, 1 << 16
 

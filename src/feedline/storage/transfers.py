@@ -10,7 +10,7 @@ from feedline.storage.relay import fork_safe
 from feedline.storage.stores import CHANGED, Store, StoreError
 
 #: A body is taken in pieces that fit a core's cache.
-PIECE_BYTES = 1 << 20
+PIECE_BYTES = 256 << 10
 FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 0.1, 5
 
 
