@@ -168,3 +168,12 @@ def test_kinds_are_told_apart_and_any_image_makes_it_images(tmp_path):
 def test_a_sample_does_not_hide_the_records_beside_it(tmp_path, folder):
     fl.convert({"id": [1, 2]}, tmp_path / folder, format="tfrecord")
     assert len(fl.open(make(tmp_path, "sample.wav", "demo/sample.mp4"))) == 2
+
+
+@pytest.mark.parametrize("labels", [["cat", "Cat"], ["caf\xe9", "cafe\u0301"], ["cat", "\uff43at"]])
+def test_one_label_spelt_two_ways_is_not_taken_for_two_classes(labels):
+    paths = ["a.jpg", "b.jpg"]
+    with pytest.raises(fl.DataError, match="differ only in case or Unicode form"):
+        fl.open(paths, labels=labels)
+    assert fl.open(paths, labels=labels, classes=labels).classes == labels
+    assert fl.open(paths, labels=["a", "A"]).classes == ["A", "a"]

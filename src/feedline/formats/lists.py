@@ -1,6 +1,7 @@
 """Files named one by one: in a Python list, or in a text file."""
 
 import os
+import unicodedata
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -125,6 +126,8 @@ def _gather(kind: Kind, folder: Path, entries: Iterable[Entry], classes: Sequenc
     values = [_number(name) for name in names]
     is_number = np.array([value is not None for value in values])[which]
     if (classes is not None and set(names) <= set(classes)) or is_number.mean() < 0.5:
+        if classes is None:
+            _check_spellings(folder, names)
         source.number_classes(names, np.asarray(which), classes)
     elif not is_number.all():
         raise DataError(
@@ -136,6 +139,18 @@ def _gather(kind: Kind, folder: Path, entries: Iterable[Entry], classes: Sequenc
         source.labels = np.array(list(map(int if are_whole else float, values)))[which]  # type: ignore[arg-type]
         source.classes = None if classes is None else list(classes)
     return listed
+
+
+def _check_spellings(folder: Path, names: list[str]) -> None:
+    """Single letters are let through, since in handwriting their case is the class."""
+    spellings: dict[str, str] = {}
+    for name in names:
+        other = spellings.setdefault(unicodedata.normalize("NFKC", name).casefold(), name)
+        if other != name and max(len(other), len(name)) > 1:
+            raise DataError(
+                f"{folder}: the labels {other!a} and {name!a} differ only in case or Unicode form: "
+                "spell them alike, or list all the classes in classes="
+            )
 
 
 def _number(label: str) -> Decimal | None:
