@@ -115,8 +115,18 @@ def test_crops_of_real_photographs(shared):
         encode(picture(60, 70), restart_marker_blocks=3),
         encode(Image.fromarray(picture(60, 70)).convert("CMYK")),
         encode(picture(60, 70), "PNG"),
+        encode(picture(60, 70))[:-2],
+        encode(picture(60, 70), restart_marker_rows=1).replace(b"\xff\xd0", b"\0\xff\xd0"),
     ],
-    ids=["progressive with restarts", "progressive and unfinished", "restarts within rows", "CMYK", "PNG"],
+    ids=[
+        "progressive with restarts",
+        "progressive and unfinished",
+        "restarts within rows",
+        "CMYK",
+        "PNG",
+        "no end",
+        "junk",
+    ],
 )
 def test_what_cannot_be_cut_is_decoded_whole(data):
     blobs = indexed(data, 20)

@@ -13,7 +13,7 @@ from feedline.core.jit import inlined, kernel, load_word, store_word
 from feedline.core.ragged import Array, Ragged, offsets_of
 from feedline.vision.jpeg.bits import unstuff
 from feedline.vision.jpeg.blocks import skip_mcus, tables_for
-from feedline.vision.jpeg.header import MARKER, MAX_COMPONENTS, RESTART_MARKERS, RST0, mcu_grid, read_headers
+from feedline.vision.jpeg.header import EOI, MARKER, MAX_COMPONENTS, RESTART_MARKERS, RST0, mcu_grid, read_headers
 from feedline.vision.jpeg.huffman import BAD, BLOCK_REACH
 
 CHECKPOINT_BYTES = 8
@@ -73,7 +73,10 @@ def _fit_checkpoint(predictors: Array) -> bool:
 
 @kernel
 def _build(data: Array, headers: Array, row: int, index: Array) -> int:
-    """Walk the whole scan and fill as much of `index` as makes a regular grid. Returns that size, or 0."""
+    """Walk the whole scan and fill as much of `index` as makes a regular grid. Returns that size, or 0.
+
+    A file that would be left to libjpeg without an index gets none, since the two differ on damaged coefficients.
+    """
     header = headers[row]
     mcu_rows, mcu_columns = mcu_grid(header)
     segments = min(mcu_columns, len(index) // (CHECKPOINT_BYTES * mcu_rows) - 1)
@@ -104,7 +107,11 @@ def _build(data: Array, headers: Array, row: int, index: Array) -> int:
                 column, counted = column + mcus, position >> 3
                 number = mcu_row * (segments + 1) + segment
                 _write_checkpoint(index, number, 8 * stored_at + (position & 7), predictors)
+        if first_row + rows_per_restart < mcu_rows and (position + 7) >> 3 != size:
+            return 0
         at = end
+    if at + 1 >= len(data) or data[at + 1] != EOI:
+        return 0
     return int(mcu_rows * (segments + 1) * CHECKPOINT_BYTES)
 
 
