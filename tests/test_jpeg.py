@@ -115,7 +115,7 @@ def test_crops_of_real_photographs(shared):
         encode(picture(60, 70), restart_marker_blocks=3),
         encode(Image.fromarray(picture(60, 70)).convert("CMYK")),
         encode(picture(60, 70), "PNG"),
-        encode(picture(60, 70))[:-2],
+        encode(picture(60, 70))[:-2] + b"\xff\xfe\0\2\xff\xd9",
         encode(picture(60, 70), restart_marker_rows=1).replace(b"\xff\xd0", b"\0\xff\xd0"),
     ],
     ids=[
@@ -124,7 +124,7 @@ def test_crops_of_real_photographs(shared):
         "restarts within rows",
         "CMYK",
         "PNG",
-        "no end",
+        "a comment last",
         "junk",
     ],
 )
