@@ -6,7 +6,7 @@ import numpy as np
 
 from feedline.core.jit import helper, inlined, load_word, store_word, swap_bytes, trailing_zeros
 from feedline.core.ragged import Array
-from feedline.vision.jpeg.header import MARKER
+from feedline.vision.jpeg.header import EOI, MARKER
 
 WORD = 8
 _LOW_BITS = np.uint64(0x0101010101010101)
@@ -46,3 +46,9 @@ def unstuff(data: Array, at: int, stop: int, out: Array, size: int) -> tuple[int
             return size, at
         out[size] = MARKER
         at, size = at + 2, size + 1
+
+
+@inlined
+def is_image_end(data: Array, at: int) -> Any:
+    """Whether the marker that `unstuff` stopped at is the image's last."""
+    return at + 1 < len(data) and data[at + 1] == EOI

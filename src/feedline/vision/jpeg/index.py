@@ -11,9 +11,9 @@ import numpy as np
 
 from feedline.core.jit import inlined, kernel, load_word, store_word
 from feedline.core.ragged import Array, Ragged, offsets_of
-from feedline.vision.jpeg.bits import unstuff
+from feedline.vision.jpeg.bits import is_image_end, unstuff
 from feedline.vision.jpeg.blocks import skip_mcus, tables_for
-from feedline.vision.jpeg.header import EOI, MARKER, MAX_COMPONENTS, RESTART_MARKERS, RST0, mcu_grid, read_headers
+from feedline.vision.jpeg.header import MARKER, MAX_COMPONENTS, RESTART_MARKERS, RST0, mcu_grid, read_headers
 from feedline.vision.jpeg.huffman import BAD, BLOCK_REACH
 
 CHECKPOINT_BYTES = 8
@@ -110,7 +110,7 @@ def _build(data: Array, headers: Array, row: int, index: Array) -> int:
         if first_row + rows_per_restart < mcu_rows and (position + 7) >> 3 != size:
             return 0
         at = end
-    if at + 1 >= len(data) or data[at + 1] != EOI:
+    if not is_image_end(data, at):
         return 0
     return int(mcu_rows * (segments + 1) * CHECKPOINT_BYTES)
 

@@ -10,11 +10,10 @@ import numpy as np
 
 from feedline.core.jit import helper, inlined, kernel
 from feedline.core.ragged import Array
-from feedline.vision.jpeg.bits import peek, unstuff
+from feedline.vision.jpeg.bits import is_image_end, peek, unstuff
 from feedline.vision.jpeg.blocks import PLACE, Tables, read_mcus, skip_mcus, tables_for
 from feedline.vision.jpeg.header import (
     BLOCK_SIDE,
-    EOI,
     MARKER,
     MAX_COMPONENTS,
     RESTART_MARKERS,
@@ -117,7 +116,7 @@ def _unstuff_scan(data: Array, header: Any, stream: Array) -> int:
     while header.restart_interval and at + 1 < len(data) and RST0 <= data[at + 1] <= RST7:
         stream[size], stream[size + 1] = MARKER, data[at + 1]
         size, at = unstuff(data, at + 2, len(data), stream, size + 2)
-    return 8 * size if at + 1 < len(data) and data[at + 1] == EOI else BAD
+    return 8 * size if is_image_end(data, at) else BAD
 
 
 @helper

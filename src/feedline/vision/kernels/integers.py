@@ -9,10 +9,9 @@ from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
 
 from feedline.core.jit import intrinsic
-from feedline.vision.kernels.simd import INTS, LANES, packed_levels, read, shuffle, write
+from feedline.vision.kernels.simd import INTS, LANE_BYTES, LANES, packed_levels, read, shuffle, write
 
 _BYTE = ir.IntType(8)
-_BYTES_IN_A_LANE = 4
 _INSTRUCTIONS = {
     operator.add: "add",
     operator.sub: "sub",
@@ -80,10 +79,10 @@ def store_levels(_: Any, array: Any, at: Any, vectors: Any) -> Any:
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
         levels = cgutils.unpack_tuple(builder, args[2])
-        words = packed_levels(builder, levels[:_BYTES_IN_A_LANE]), packed_levels(builder, levels[_BYTES_IN_A_LANE:])
-        size = _BYTES_IN_A_LANE * LANES
+        words = packed_levels(builder, levels[:LANE_BYTES]), packed_levels(builder, levels[LANE_BYTES:])
+        size = LANE_BYTES * LANES
         order = [
-            number // _BYTES_IN_A_LANE * size + lane * _BYTES_IN_A_LANE + number % _BYTES_IN_A_LANE
+            number // LANE_BYTES * size + lane * LANE_BYTES + number % LANE_BYTES
             for lane in range(LANES)
             for number in range(len(vectors))
         ]

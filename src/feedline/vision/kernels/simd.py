@@ -9,7 +9,8 @@ from numba.extending import models, register_model
 from feedline.core.jit import call_llvm, intrinsic, pointer_to
 
 LANES = 16
-VECTOR_BYTES = 4 * LANES
+LANE_BYTES = 4
+VECTOR_BYTES = LANE_BYTES * LANES
 RGB = 3
 
 _BYTE, _I32, _I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
@@ -209,8 +210,9 @@ def transpose(_: Any, square: Any, out: Any, at: Any, stride: Any, rows: Any, st
         vectors = [_load(context, builder, square, source, _I64(row * LANES)) for row in range(LANES)]
         if out.dtype == types.uint8:  # with four bytes to a lane, there is a quarter as much to move
             levels = [builder.fptosi(vector, INTS) for vector in vectors]
-            words = _interleaved(builder, [packed_levels(builder, levels[at : at + 4]) for at in range(0, LANES, 4)])
-            quarters = [shuffle(builder, w, w, list(range(at, at + 4))) for w in words for at in range(0, LANES, 4)]
+            spans = [slice(at, at + LANE_BYTES) for at in range(0, LANES, LANE_BYTES)]
+            words = _interleaved(builder, [packed_levels(builder, levels[span]) for span in spans])
+            quarters = [shuffle(builder, word, word, list(range(LANES))[span]) for word in words for span in spans]
             vectors = [builder.bitcast(quarter, ir.VectorType(_BYTE, LANES)) for quarter in quarters]
         else:
             vectors = _interleaved(builder, vectors)
