@@ -1,5 +1,7 @@
 """`Padding` against `numpy.pad`, and the lengths that `batch_by_length` goes by."""
 
+import ast
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -57,6 +59,25 @@ def test_the_axis_that_varies_is_padded_unless_that_is_unclear():
     assert batch["x"].shape == (2, 8, 12, 3)
     with pytest.raises(fl.UsageError, match='lengths="length"'):
         len(images.batch_by_length("x", size=2))
+
+
+@pytest.mark.parametrize(
+    ("shapes", "expected"),
+    [
+        ([(5, 2, 3), (1, 9, 3)], (8, 12, 3)),
+        ([(3, 5, 2), (3, 1, 9)], (3, 8, 12)),
+        ([(0, 5, 2), (2, 1, 9)], (2, 8, 12)),
+        ([(2, 5, 2, 3), (3, 1, 9, 3)], (3, 8, 12, 3)),
+    ],
+    ids=["channels last", "channels first", "masks", "clips"],
+)
+def test_the_axes_that_the_error_names_are_the_height_and_width(shapes, expected):
+    images = fl.from_arrays({"x": list(map(np.ones, shapes))})
+    with pytest.raises(fl.UsageError, match="give Padding axis=") as caught:
+        list(images.batch(2, pad={"x": fl.Padding(0, multiple=4)}))
+    axis = ast.literal_eval(str(caught.value).rpartition("axis=")[2])
+    (batch,) = images.batch(2, pad={"x": fl.Padding(0, multiple=4, axis=axis)})
+    assert batch["x"].shape == (2, *expected)
 
 
 @pytest.mark.parametrize("options", [{"side": "both"}, {"multiple": 0}, {"length": 6, "multiple": 4}, {"axis": "x"}])

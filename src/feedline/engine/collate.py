@@ -105,9 +105,12 @@ class Collator:
         shapes = {np.shape(row) for chunk in self._pipeline.probe(self._runner) for row in chunk.rows[name]}
         axes = [axis for axis, sizes in enumerate(zip(*shapes, strict=False)) if len(set(sizes)) > 1]
         if len(axes) != 1:
+            # Of three axes that vary, the first counts masks or frames.
+            for_images = "axis=(1, 2) for an image after ToTensor, or axis=(0, 1) for one before it"
+            advice = f"axis={tuple(axes[-2:])}" if axes else f"axis=-1 for a sound, {for_images}"
             raise UsageError(
                 f"rows of {name!r} have shapes such as {sorted(shapes)[:3]}, so it is unclear which axis to pad: "
-                "give Padding axis=-1 for a sound, or axis=(0, 1) for an image"
+                f"give Padding {advice}"
             )
         return axes[0]
 
