@@ -279,10 +279,21 @@ def test_buckets_give_dense_batches_each_of_its_own_shape():
 
 
 def test_a_stray_shape_in_a_bucket_is_an_error_with_its_fix():
-    dataset = fl.from_arrays({"bucket": [0] * 50, "boxes": [np.zeros((1 + (n == 7), 4)) for n in range(50)]})
+    dataset = fl.from_arrays({"bucket": [0] * 50, "points": [np.zeros((1 + (n == 7), 4)) for n in range(50)]})
     with pytest.raises(fl.UsageError, match="dense="):
         list(dataset.batch_by("bucket", 10))
-    assert all(isinstance(batch["boxes"], fl.Ragged) for batch in dataset.batch_by("bucket", 10, dense=[]))
+    assert all(isinstance(batch["points"], fl.Ragged) for batch in dataset.batch_by("bucket", 10, dense=[]))
+
+
+def test_objects_stay_ragged_where_most_images_have_one():
+    counts = [1 + (n == 7) - (n == 31) for n in range(50)]
+    shapes = {"boxes": (4,), "masks": (6, 6), "labels": (), "iscrowd": ()}
+    objects = {name: [np.ones((count, *shape)) for count in counts] for name, shape in shapes.items()}
+    dataset = fl.from_arrays({"bucket": [0] * 50, **objects})
+    batches = list(dataset.batch_by("bucket", 10))
+    for name in shapes:
+        assert [count for batch in batches for count in batch[name].lengths] == counts
+    assert next(iter(dataset.take(5).batch_by("bucket", 5, dense=["boxes"])))["boxes"].shape == (5, 1, 4)
 
 
 # All of them

@@ -65,6 +65,11 @@ def _with_one_shape(buckets: list[list[Sample]]) -> Names:
     for samples in filter(None, buckets):
         for name in samples[0]:
             verdicts[name] = verdicts.get(name, True) and len({_shape_of(sample.get(name)) for sample in samples}) == 1
+    if "boxes" in verdicts:
+        from feedline.vision.annotations import OF_OBJECTS, PER_OBJECT
+
+        # Where most images have one object, a few records agree by chance.
+        verdicts |= dict.fromkeys((*OF_OBJECTS, *PER_OBJECT), False)
     return tuple(name for name, has_one_shape in verdicts.items() if has_one_shape)
 
 
