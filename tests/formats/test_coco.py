@@ -101,6 +101,7 @@ def test_the_annotations_size_decides_the_orientation(folder):
         ([image(1), image(2, "../a.jpg")], [], "outside"),
         ([image(1), image(2, "/etc/passwd")], [], "outside"),
         ([image(1, "gone.jpg")], [], "root="),
+        ([image(1), {"id": 2}], [], "id 2 has no file_name"),
         ([image(1), image(2)], [annotation(2, 11, bbox=[9, 9, -3, 4])], "record 1.*negative width"),
         ([image(1)], [{"image_id": 1, "category_id": 11}], "no annotation has a bbox"),
         ([image(1)], [{"image_id": 1, "file_name": "a.png", "segments_info": [{"id": 3}]}], "panoptic"),
@@ -170,7 +171,7 @@ def test_numbers_that_are_not_finite_spoil_nothing_else(folder):
     assert fl.open(folder)[0]["masks"].sum(axis=(1, 2)).tolist() == [5, 10, 15, 20, 25, 30]
 
 
-@pytest.mark.parametrize("bbox", [[], None, [math.nan] * 4])
+@pytest.mark.parametrize("bbox", [[], None, [math.nan] * 4, [0] * 4])
 def test_an_object_without_a_box_has_the_one_around_it(folder, bbox):
     annotations = [
         annotation(1, 24, bbox),
@@ -181,6 +182,34 @@ def test_an_object_without_a_box_has_the_one_around_it(folder, bbox):
     (sample,) = fl.open(write_coco(folder, [image(1)], annotations, CATEGORIES))
     assert sample["boxes"].tolist() == [[2, 3, 10, 9], [5, 6, 8, 9], [1, 2, 4, 6]]
     assert sample["labels"].tolist() == [1, 2, 0]
+
+
+@pytest.mark.parametrize("indent", [None, 4])
+@pytest.mark.parametrize("none", [[], [[]], {}, "", None], ids=repr)
+def test_exporters_spellings_of_a_segmentation(folder, none, indent):
+    def opened(*segmentations):
+        annotations = [annotation(1, 11, segmentation=each) for each in segmentations]
+        path = folder / f"{len(annotations)}.json"
+        content = {"images": [image(1)], "annotations": annotations, "categories": CATEGORIES}
+        path.write_text(json.dumps(content, indent=indent))
+        return fl.open(path)[0]
+
+    assert "masks" not in opened(none)
+    assert opened(none)["boxes"].tolist() == [[1, 2, 4, 6]]
+    polygon = [-1.5, 3, 30, 3, 7, 19]
+    drawn = reference.decode(reference.frPyObjects([polygon], 20, 40))[..., 0]
+    assert np.array_equal(opened(none, polygon, [polygon])["masks"], [0 * drawn, drawn, drawn])
+
+
+def test_lvis_names_its_images_by_their_urls(tmp_path):
+    images = []
+    for number, split in enumerate(["val2017", "train2017"]):
+        (tmp_path / split).mkdir()
+        (tmp_path / split / "a.jpg").write_text(split)
+        images.append({"id": number, "height": 20, "width": 40, "coco_url": f"http://coco.invalid/{split}/a.jpg"})
+    path = write_coco(tmp_path, images, [annotation(1, 11)], CATEGORIES, "lvis_v1_val.json")
+    for dataset in (fl.open(path), fl.open(path, root=tmp_path), fl.open(tmp_path, split="valid")):
+        assert [(s["image"], s["labels"].tolist()) for s in dataset] == [(b"val2017", []), (b"train2017", [1])]
 
 
 def test_captions(folder):

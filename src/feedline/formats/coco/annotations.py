@@ -23,9 +23,10 @@ _NO_BOX = (np.nan,) * 4
 
 class _Image(msgspec.Struct, gc=False):
     id: Id
-    file_name: str
+    file_name: str | None = None
     height: int | None = None
     width: int | None = None
+    coco_url: msgspec.Raw = msgspec.Raw()
 
 
 class _Category(msgspec.Struct, gc=False):
@@ -82,7 +83,7 @@ def _index(parsed: Parsed[_File]) -> Index:
         )
     ids = [image.id for image in images]
     owners = _numbers("image", ids, [a.image_id for a in annotations])
-    names = packed(image.file_name for image in images)
+    names = packed(_name_in_url(image) if image.file_name is None else image.file_name for image in images)
     sizes = np.array([(image.height or 0, image.width or 0) for image in images], np.int64).reshape(-1, 2)
     if sizes.size and not 0 <= sizes.min() <= sizes.max() <= MAX_SIDE:
         raise ValueError(f"an image's height and width must be from 1 to {MAX_SIDE:,}")
@@ -107,6 +108,13 @@ def _index(parsed: Parsed[_File]) -> Index:
     else:
         facts["image_id"] = list(map(str, ids))
     return Index(arrays, facts)
+
+
+def _name_in_url(image: _Image) -> str:
+    """LVIS gives only COCO's URL, which ends in the image's folder and name. Each of its splits has several folders."""
+    if not (url := msgspec.json.decode(image.coco_url or b"null", type=str | None)):
+        raise ValueError(f"the image with the id {image.id!r} has no file_name")
+    return "/".join(url.split("/")[-2:])
 
 
 def _classes(categories: Sequence[_Category]) -> dict[str, Any]:
@@ -145,7 +153,8 @@ def _boxes(annotations: Sequence[_Annotation]) -> Array:
         raise ValueError(f"annotations[{number}].bbox is not x, y, width and height")
     boxes = np.array(given, float).reshape(-1, 4)
     boxes[:, 2:] += boxes[:, :2]
-    for number in np.flatnonzero(np.isnan(boxes).any(axis=1)).tolist():
+    # Exporters of masks or keypoints write four zeros for a box that they did not work out.
+    for number in np.flatnonzero(np.isnan(boxes).any(axis=1) | ~boxes.any(axis=1)).tolist():
         own = annotations[number]
         if not is_empty(own.segmentation):
             try:

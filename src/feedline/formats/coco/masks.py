@@ -1,5 +1,6 @@
 """Segmentations as (H, W) uint8 masks."""
 
+import re
 from typing import Any
 
 import msgspec
@@ -15,6 +16,8 @@ MAX_SHIFT = 60
 MAX_BYTES = 4 << 30
 #: pycocotools allocates by the length of a polygon's edges, so its points must be near the image.
 MAX_OVERSHOOT = 4
+#: Some exporters leave out the list around an object's only polygon.
+_LONE_POLYGON = re.compile(rb"\[\s*[-\d]")
 
 
 class _Runs(msgspec.Struct):
@@ -49,6 +52,8 @@ def outline(segmentation: Any) -> Array:
 
 def _parsed(segmentation: Any) -> list[list[float]] | _Runs:
     try:
+        if _LONE_POLYGON.match(segmentation):
+            segmentation = b"[%b]" % bytes(segmentation)
         shape = msgspec.json.decode(segmentation, type=list[list[float]] | _Runs, strict=False)
     except (msgspec.DecodeError, UnicodeError) as error:
         raise DataError(f"a segmentation is damaged: {error}") from None

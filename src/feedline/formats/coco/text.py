@@ -12,7 +12,8 @@ from feedline.core.ragged import Array
 
 Content = TypeVar("Content")
 _UP_TO_NON_FINITE = re.compile(rb'(?:[^"NI-]++|"(?:[^"\\]++|\\.)*+"|-(?!I))*+(NaN|-?Infinity)')
-_NO_SEGMENTATION = (b"", b"[]", b"null")
+#: Exporters write [], [[]], {}, "" or null for none, perhaps with indentation. Longer texts are not looked at.
+_NO_SEGMENTATION, _MAX_EMPTY = re.compile(rb'[][{}"\s]*|null'), 128
 
 
 class Parsed(Generic[Content]):
@@ -56,4 +57,4 @@ class Parsed(Generic[Content]):
 
 
 def is_empty(part: msgspec.Raw) -> bool:
-    return len(part) < 5 and bytes(part) in _NO_SEGMENTATION
+    return len(part) <= _MAX_EMPTY and _NO_SEGMENTATION.fullmatch(memoryview(part)) is not None
