@@ -221,3 +221,36 @@ def test_damage_under_a_key_that_no_other_record_has_is_not_passed_over(tmp_path
     assert dataset[0] == {"a": 1, "b": None}
     with pytest.raises(fl.DataError, match="line 2"):
         dataset[1]
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+@pytest.mark.parametrize("name", ["a.json", "a.json.gz"])
+@pytest.mark.parametrize("copies", [1, 300])
+def test_field_names_the_array_in_an_object(tmp_path, name, indent, copies):
+    records = RECORDS * copies
+    whole = {"note": '"data": [', "meta": {"data": [{"x": 1}]}, "data": records, "tést": records[::-1], "v": math.nan}
+    content = json.dumps(whole, indent=indent).encode()
+    path = written(tmp_path / name, gzip.compress(content) if name.endswith("gz") else b"\xef\xbb\xbf" + content)
+    with pytest.raises(fl.DataError, match='field="data"'):
+        fl.open(path)
+    train, test = (fl.open(path, field=field) for field in ("data", "tést"))
+    assert (rows(train, 500), rows(test, 500)) == (records, records[::-1])
+    assert len(fl.open(tmp_path, format="json", field="data")) == len(records)
+    with pytest.raises(fl.UsageError):
+        test.batch(2).loader().load_state_dict(train.batch(2).loader().state_dict())
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b'{"rows": [{"x": 1}], "data": 5}', r"no array under field='data'.*\['rows'\]"),
+        (b'[{"x": 1}]', "leave out field="),
+        (b'{"data": [{"x": 1}]', "truncated"),
+        (b'{"data": [{"x": 1}]}\n{"data": [{"x": 2}]}\n', "more after the object"),
+        (b'{"data": [{"x": 1}], "data": [{"x": 2}]}', "2 times"),
+        (b'\n{"a": [\n],\n"data":\n[{"x": 1},\n{"x": }]}', "line 6"),
+    ],
+)
+def test_a_field_that_cannot_be_read_is_named(tmp_path, content, message):
+    with pytest.raises(fl.FeedlineError, match=message):
+        rows(fl.open(written(tmp_path / "a.json", content), field="data"))

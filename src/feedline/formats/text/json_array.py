@@ -1,4 +1,4 @@
-"""A JSON file that is one array of objects."""
+"""A JSON file that is one array of objects, or an object that holds one."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -30,8 +30,11 @@ def open(
     nulls: Mapping[str, Any] | None = None,
     full_scan: bool = False,
     encoding: str = "utf-8",
+    field: str | None = None,
 ) -> Source:
     """The options are those of JSON Lines."""
+    if field is not None:
+        return jsonl.open(target, columns, nulls, full_scan, encoding, field)
     from feedline.formats.text.json_records import open_json
 
     return open_json(target.cache, files_to_read(target, _matching(target)), True, columns, nulls, full_scan, encoding)

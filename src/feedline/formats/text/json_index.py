@@ -18,6 +18,7 @@ from feedline.core.random import derive
 from feedline.formats.common.records import bytes_of
 from feedline.formats.text import json_scan
 from feedline.formats.text.files import expand_to_utf8
+from feedline.formats.text.json_members import find_array
 from feedline.formats.text.json_parsing import ABSENT, any_object, parse_one, value_at
 from feedline.formats.text.kinds import NULL, kinds_of
 from feedline.formats.text.records import LINE_NUMBER, POSITION, scan_records
@@ -50,9 +51,14 @@ def _merged(parts: Sequence[Mapping[str, int]]) -> dict[str, int]:
     return merged
 
 
-def index_json(is_array: bool, encoding: str, dotted: Sequence[str], is_whole: bool, building: Building) -> Index:
+def index_json(
+    is_array: bool, field: str | None, encoding: str, dotted: Sequence[str], is_whole: bool, building: Building
+) -> Index:
     expand_to_utf8(building, encoding)
     data, state = bytes_of(building), np.array([0, 1, json_scan.OPENING])
+    if field is not None:
+        state[POSITION], stop, state[LINE_NUMBER] = find_array(building.original, data, field)
+        data = data[:stop]
     if is_array:
         index = scan_records(building, partial(json_scan.find_items, data, state))
         _check_array_ended(building, data, state)
@@ -90,7 +96,8 @@ def _check_array_ended(building: Building, data: Array, state: Array) -> None:
     if expected == json_scan.OPENING:
         cause = (
             f"it starts with {bytes(data[at : at + 24])!r}, but must be one array of objects in UTF-8. "
-            'If it has an object on each line, give format="jsonl". If an object holds the array, save that alone'
+            'If it has an object on each line, give format="jsonl". '
+            'If an object holds the array, give its key, as in field="data"'
         )
     elif at < len(data):
         cause = f"the array is truncated, or is not valid JSON, from {bytes(data[at : at + 24])!r} on"

@@ -36,7 +36,10 @@ def open_json(
     nulls: Mapping[str, Any] | None,
     full_scan: bool,
     encoding: str,
+    field: str | None = None,
 ) -> "JsonRecords":
+    if not isinstance(field, str | None):
+        raise UsageError(f'field must be the key of the array of records, such as "data", not {field!r}')
     nulls, encoding = checked_nulls(nulls), checked_encoding(encoding)
     # Keys within objects are often data, and countless. So only those that the user names are looked at.
     dotted = sorted({name for name in (*(columns or ()), *nulls) if isinstance(name, str) and "." in name})
@@ -44,13 +47,14 @@ def open_json(
     def indexes_from(is_whole: bool) -> list[Index]:
         kind = f"json {'array' if is_array else 'lines'} {encoding}{' whole' * is_whole}"
         kind += f" {digest(*dotted)}" if dotted else ""
-        return cache.get(kind, paths, partial(index_json, is_array, encoding, dotted, is_whole))
+        kind += "" if field is None else f" field {digest(field)}"
+        return cache.get(kind, paths, partial(index_json, is_array, field, encoding, dotted, is_whole))
 
     indexes = indexes_from(bool(full_scan))
     named = [*(columns or ()), *nulls]
     if named and not are_whole(indexes) and not set(kinds_in(indexes)).issuperset(named):
         indexes = indexes_from(True)  # the name may be of a key that few records have
-    return JsonRecords(paths, indexes, columns, nulls)
+    return JsonRecords(paths, indexes, columns, nulls, field)
 
 
 @dataclass(frozen=True)
@@ -109,9 +113,15 @@ class _JsonColumn:
 
 class JsonRecords(TextRecords):
     def __init__(
-        self, paths: Sequence[Path], indexes: Sequence[Index], columns: Sequence[str] | None, nulls: Mapping[str, Any]
+        self,
+        paths: Sequence[Path],
+        indexes: Sequence[Index],
+        columns: Sequence[str] | None,
+        nulls: Mapping[str, Any],
+        field: str | None,
     ) -> None:
         super().__init__(paths, indexes)
+        self._field = field
         keys, kinds = kinds_in(indexes, "keys"), kinds_in(indexes)
         if not keys:
             failures = (
@@ -133,6 +143,10 @@ class JsonRecords(TextRecords):
     @property
     def schema(self) -> Schema:
         return self._schema
+
+    def fingerprint(self) -> str:
+        # One file may hold several arrays of the same length.
+        return super().fingerprint() if self._field is None else digest(super().fingerprint(), self._field)
 
     def for_shards(self, stored: Schema) -> "JsonRecords":
         """The same records for `convert` to store unchanged as `stored`. Object columns may come as Arrow arrays."""

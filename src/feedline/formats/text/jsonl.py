@@ -42,16 +42,24 @@ def open(
     nulls: Mapping[str, Any] | None = None,
     full_scan: bool = False,
     encoding: str = "utf-8",
+    field: str | None = None,
 ) -> Source:
-    """The columns and their types come from a sample of each file's records, or with `full_scan` from all of them."""
+    """The columns and their types come from a sample of each file's records, or with `full_scan` from all of them.
+
+    With `field`, each file is one object, and the records are the array under that key.
+    """
     from feedline.formats.text.json_records import open_json
 
+    if field is not None:  # an object on one long line is detected as JSON Lines
+        paths = files_to_read(target, with_suffixes(target, ".json").files)
+        return open_json(target.cache, paths, True, columns, nulls, full_scan, encoding, field)
     paths = files_to_read(target, _matching(target))
     source = open_json(target.cache, paths, False, columns, nulls, full_scan, encoding)
     for path, count in zip(paths, np.diff(source.file_bounds), strict=True):
         if count == 1 and target.is_detected and suffix_of(path.name) not in SUFFIXES:
             raise DataError(
-                f'{path} holds one JSON object. If that is one record, give format="jsonl". '
+                f'{path} holds one JSON object. If the records are an array in it, give its key, as in field="data". '
+                'If it is one record, give format="jsonl". '
                 "If it only lies beside the records, open those with a glob"
             )
     return source
