@@ -144,6 +144,30 @@ def test_a_tsv_with_bare_quotes_needs_quoting_off(tmp_path):
     ]
 
 
+@pytest.mark.parametrize(
+    "table",
+    [
+        [["word", "tag"], ["Bob", "B"], ['"', "O"], ["ran", "O"], ['"', "O"], ["Al", "B"]],
+        [["tag", "text"], ["a", "so"], ["b", '"Well'], ["c", 'it is 5"']],
+        [["text"], ["so"], ['"Well'], ['no"']],
+    ],
+)
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\n\n"])
+def test_bare_quotes_never_join_the_rows_of_a_tsv(tmp_path, table, end):
+    content = end.join(map("\t".join, table)).encode()
+    with pytest.raises(fl.UsageError, match=f"line {1 + 2 * end.count(chr(10))}: .*quoting=False.*quoting=True"):
+        opened(tmp_path, content, "a.tsv")
+    for quoting, style in ((False, csv.QUOTE_NONE), (True, csv.QUOTE_MINIMAL)):
+        expected = csv.DictReader(io.StringIO(content.decode(), newline=""), delimiter="\t", quoting=style)
+        assert rows(opened(tmp_path, content, "a.tsv", quoting=quoting)) == list(expected)
+
+
+def test_a_tsv_with_quoted_lines_and_tabs_needs_no_option(tmp_path):
+    table = [["name", "code"], ["f", "def f():\n\treturn 1"], ["g", "one\ntwo"]]
+    found = rows(opened(tmp_path, rewritten(table, delimiter="\t"), "a.tsv"))
+    assert [list(row.values()) for row in found] == table[1:]
+
+
 def test_files_with_other_columns_are_refused(tmp_path):
     (tmp_path / "1.csv").write_text("a,b\n1,2\n")
     (tmp_path / "2.csv").write_text("b,a\n1,2\n")

@@ -15,7 +15,7 @@ from feedline.core.ragged import Array
 from feedline.formats.common.records import bytes_of
 from feedline.formats.text import csv_scan
 from feedline.formats.text.files import NOT_UTF8, checked_encoding, expand_to_utf8, suffix_of
-from feedline.formats.text.records import FAULT, LINE, SIZE, START, scan_records
+from feedline.formats.text.records import FAULT, LINE, LINE_NUMBER, SIZE, START, scan_records
 from feedline.storage.cache.indexes import Building, Index, IndexCache
 
 MAX_COLUMNS = 1 << 16
@@ -27,21 +27,23 @@ _FIRST_LINE_BYTES = 1 << 16
 class Dialect(NamedTuple):
     #: Empty if each file's name and first line are to decide.
     delimiter: str
-    quoting: bool
+    #: None if the user has not said. Quotes then count, unless a TSV file reads as well without them.
+    quoting: bool | None
     skip_lines: int
     encoding: str
     #: If so, a comma or a tab in the first line does not show which the delimiter is.
     has_one_column: bool
 
     @staticmethod
-    def checked(delimiter: Any, quoting: bool, skip_lines: int, encoding: str, names: Any) -> "Dialect":
+    def checked(delimiter: Any, quoting: bool | None, skip_lines: int, encoding: str, names: Any) -> "Dialect":
         if delimiter is not None and not (isinstance(delimiter, str) and re.fullmatch(r"[\1-\t -!#-~]", delimiter)):
             raise UsageError(f"delimiter must be one ASCII character, such as ';', not {delimiter!r}")
         are_names = isinstance(names, list | tuple) and all(isinstance(name, str) and name for name in names)
         if names is not None and not (are_names and 0 < len(set(names)) == len(names)):
             raise UsageError(f"names must be a list with a different name for each column, not {names!r:.200}")
         skip_lines, is_single = check_count("skip_lines", skip_lines, 0), len(names or ()) == 1
-        return Dialect(delimiter or "", bool(quoting), skip_lines, checked_encoding(encoding), is_single)
+        quoting = None if quoting is None else bool(quoting)
+        return Dialect(delimiter or "", quoting, skip_lines, checked_encoding(encoding), is_single)
 
 
 def csv_indexes(cache: IndexCache, paths: Sequence[Path], dialect: Dialect) -> list[Index]:
@@ -81,7 +83,8 @@ def _index(dialect: Dialect, building: Building) -> Index:
     if b"\0" in start[:8]:
         raise DataError(f"{path} is not UTF-8 text: {NOT_UTF8}")
     delimiter = dialect.delimiter or _delimiter(path, start, dialect.has_one_column)
-    find = partial(csv_scan.find_rows, data, ord(delimiter), dialect.quoting)
+    quoting = dialect.quoting is not False
+    find = partial(csv_scan.find_rows, data, ord(delimiter), quoting)
 
     def scan_first(width: int) -> tuple[Array, Array, Array]:
         kinds, state = np.zeros(width, np.int64), np.array([at, dialect.skip_lines + 1, 0, 0, 0])
@@ -100,11 +103,34 @@ def _index(dialect: Dialect, building: Building) -> Index:
         return index
     as_text = csv.ConvertOptions(column_types=dict.fromkeys(_numbers(width), pa.string()))
     try:
-        cells = parse(bytes(data[first[START] :][: first[SIZE]]) + b"\n", delimiter, dialect.quoting, width, as_text)
+        cells = parse(bytes(data[first[START] :][: first[SIZE]]) + b"\n", delimiter, quoting, width, as_text)
     except pa.ArrowInvalid:
         raise DataError(f"{path}, line {first[LINE]}: it is not UTF-8: {NOT_UTF8}") from None
     own = dict(zip(("starts", "sizes", "lines", "faults"), first.tolist(), strict=True))
     index.arrays = {name: np.insert(array, 0, own[name]) for name, array in index.arrays.items()}
+    has_spare_lines = state[LINE_NUMBER] - first[LINE] > len(index.arrays["starts"])
+    if delimiter == "\t" and dialect.quoting is None and has_spare_lines:
+        _check_quotes_join_no_rows(building, index, width)
     index.facts = {"delimiter": delimiter, "first": [column[0].as_py() for column in cells.columns]}
     index.facts |= {"first_kinds": first_kinds.tolist(), "kinds": kinds.tolist()}
     return index
+
+
+def _check_quotes_join_no_rows(building: Building, index: Index, width: int) -> None:
+    """Writers of TSV seldom quote. If this one did not, two bare quotes would make one cell of the rows between them.
+
+    The lines of a cell that really is quoted lack the tabs of a row, so reading without quotes would find more faults.
+    """
+    starts, lines, faults = (index.arrays[name] for name in ("starts", "lines", "faults"))
+    if (faults == csv_scan.STRAY_QUOTE).any():
+        return  # the file is refused for that
+    kinds, state = np.zeros(width, np.int64), np.array([starts[0], lines[0], 0, 0, 0])
+    find = partial(csv_scan.find_rows, bytes_of(building), ord("\t"), False, kinds, state)
+    plain = scan_records(building, find, has_faults=True).arrays
+    quoted_misfits, plain_misfits = ((each == csv_scan.WRONG_WIDTH).sum() for each in (faults, plain["faults"]))
+    if len(plain["starts"]) > len(starts) and plain_misfits <= quoted_misfits:
+        row = starts.searchsorted(np.setdiff1d(plain["starts"], starts)[0]) - 1
+        raise UsageError(
+            f"{building.original}, line {lines[row]}: a quote starts a cell that goes on over lines which look like "
+            "rows. If quotes are ordinary characters here, give quoting=False. If that is one cell, give quoting=True"
+        )

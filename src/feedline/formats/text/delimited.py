@@ -22,7 +22,7 @@ def open(
     header: bool | None = None,
     types: Mapping[str, Any] | None = None,
     delimiter: str | None = None,
-    quoting: bool = True,
+    quoting: bool | None = None,
     skip_lines: int = 0,
     encoding: str = "utf-8",
 ) -> Source:
@@ -36,5 +36,6 @@ def open(
     from feedline.formats.text.csv_records import CsvRecords
 
     paths = files_to_read(target, with_suffixes(target, *SUFFIXES).files)
-    indexes = csv_indexes(target.cache, paths, Dialect.checked(delimiter, quoting, skip_lines, encoding, names))
-    return CsvRecords(paths, indexes, columns, nulls, names, header, types or {}, bool(quoting))
+    dialect = Dialect.checked(delimiter, quoting, skip_lines, encoding, names)
+    indexes = csv_indexes(target.cache, paths, dialect)
+    return CsvRecords(paths, indexes, columns, nulls, names, header, types or {}, dialect.quoting is not False)
