@@ -13,7 +13,7 @@ from feedline.formats import open_source, takes_columns
 from feedline.formats.common.target import Location, PathLike
 from feedline.plan.pipeline import Pipeline
 from feedline.plan.recipe import Recipe
-from feedline.sources.items import Generated, Items, as_sample
+from feedline.sources.items import Generated, Items, as_sample, check_indexed_by_position
 
 
 def open(
@@ -69,6 +69,7 @@ def from_items(sequence: Sequence[Any], *, columns: ColumnNames | None = None, t
     """
     if not (hasattr(sequence, "__len__") and hasattr(sequence, "__getitem__")):
         raise UsageError(f"from_items needs len and [i], which {type(sequence).__name__} lacks: use from_generator")
+    check_indexed_by_position(sequence)
     names = None if columns is None else as_names(columns)
     lazy = Recipe(Items(sequence, names, thread_safe))
     if type(sequence) not in (list, tuple) or not sequence:

@@ -104,3 +104,22 @@ def test_an_array_on_disk_is_read_only_where_it_is_needed(tmp_path, monkeypatch,
     assert source.fingerprint() == fl.from_arrays({"x": values}).recipe.source.fingerprint()
     batches = dataset.shuffle().batch(64).loader(workers=3)
     assert np.array_equal(np.sort(np.concatenate([batch["x"] for batch in batches]), axis=0), values)
+
+
+def test_lists_that_pandas_read_from_a_file_are_lists_again(tmp_path):
+    pytest.importorskip("pandas")
+    records = [
+        {"words": ["a", "b"][:n], "answers": {"text": ["x"] * n}, "turns": [{"said": ["hi"]}] * n} for n in range(3)
+    ]
+    frame = pa.Table.from_pylist(records).to_pandas()
+    assert [type(row["words"]) for row in fl.from_arrays(frame)] == [list] * 3
+    assert list(fl.from_arrays(frame)) == list(fl.convert(frame, tmp_path / "out")) == records
+
+
+def test_from_items_never_reads_pandas_by_label():
+    frame = pytest.importorskip("pandas").DataFrame({"text": list("cab")})
+    assert [row["value"] for row in fl.from_items(frame["text"])] == list("cab")
+    with pytest.raises(fl.UsageError, match="tolist"):
+        fl.from_items(frame["text"].sort_values())
+    with pytest.raises(fl.UsageError, match="from_arrays"):
+        fl.from_items(frame)

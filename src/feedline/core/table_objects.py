@@ -63,12 +63,22 @@ def _of_pandas(frame: Any) -> dict[str, Any]:
     columns: dict[str, Any] = {}
     for name, series in frame.items():
         if series.dtype == object:  # Arrow would have to guess a type for these
-            columns[name] = [None if is_null else value for value, is_null in zip(series, series.isna(), strict=True)]
+            cells = zip(series, series.isna(), strict=True)
+            columns[name] = [None if is_null else _with_lists(value) for value, is_null in cells]
         elif isinstance(series.dtype, np.dtype) and series.dtype.kind not in "mM":
             columns[name] = series.to_numpy()  # Arrow would take NaN for a null
         else:
             columns[name] = _column(name, pa.table({name: pa.array(series)}))
     return columns
+
+
+def _with_lists(value: Any) -> Any:
+    """pandas reads a file's lists of text, dicts or lists as arrays of objects, which tokenizers and shards refuse."""
+    if type(value) is dict:
+        return {key: _with_lists(inner) for key, inner in value.items()}
+    if type(value) is np.ndarray and value.dtype == object and value.ndim:
+        return list(map(_with_lists, value))
+    return value
 
 
 def _of_hugging_face(dataset: Any) -> dict[str, Any]:

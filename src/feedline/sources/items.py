@@ -1,5 +1,6 @@
 """Records that the user's Python code supplies: by index, or from a generator."""
 
+import sys
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from itertools import chain, islice
@@ -40,6 +41,16 @@ def as_sample(item: Any, names: Names | None) -> Sample:
     if len(parts) != len(names):
         raise UsageError(f"an item has {len(parts)} part(s), but columns= names {len(names)}: {quoted(names)}")
     return dict(zip(names, parts, strict=True))
+
+
+def check_indexed_by_position(items: Any) -> None:
+    """In pandas, `[i]` is a frame's column, and the value of a series that has the label i."""
+    if (pandas := sys.modules.get("pandas")) is None:
+        return
+    if isinstance(items, pandas.DataFrame):
+        raise UsageError("a pandas frame's [i] is a column, and not a row: use fl.from_arrays(frame)")
+    if isinstance(items, pandas.Series) and not items.index.equals(pandas.RangeIndex(len(items))):
+        raise UsageError("this pandas series' [i] goes by label, and not by position: give series.tolist()")
 
 
 class Items(Source):
