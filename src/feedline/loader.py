@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import sys
 import time
 import weakref
 from collections.abc import Generator, Iterator, Mapping
@@ -35,7 +36,7 @@ from feedline.iteration.checkpoint import State
 from feedline.iteration.epochs import Epochs, Iteration
 from feedline.iteration.producer import Producer
 from feedline.iteration.seeds import call_site, default_seed, is_for_trainer
-from feedline.iteration.trainers import DataLoaderInterface
+from feedline.iteration.trainers import DataLoaderInterface, check_trainer_evaluation
 from feedline.order.cursor import Cursor
 from feedline.order.schedule import Schedule
 from feedline.plan.pipeline import Pipeline
@@ -105,6 +106,7 @@ class Loader(DataLoaderInterface):
         return steps_of(self._schedule, self._epochs.current.start.epoch)
 
     def __iter__(self) -> Iterator[Batch]:
+        check_trainer_evaluation(sys._getframe(1), lambda: self.last_batch_padded_size > 0)
         self._check_shard()
         while True:
             schedule, epochs, site = self._schedule, self._epochs, call_site()

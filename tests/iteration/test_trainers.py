@@ -59,6 +59,28 @@ def test_the_trainer_resumes_exactly(tmp_path, accumulation, checkpoints):
         assert len(read) == sum(map(len, rest))
 
 
+def test_the_trainer_predicts_each_record_once_and_in_order_or_refuses(tmp_path, monkeypatch):
+    transformers = pytest.importorskip("transformers")
+    data = fl.from_arrays({"x": np.arange(11.0, dtype=np.float32)})
+
+    class Model(torch.nn.Linear):
+        def forward(self, x, valid=None):
+            return {"logits": x}
+
+    arguments = transformers.TrainingArguments(tmp_path, report_to=[], use_cpu=True, disable_tqdm=True)
+    trainer = transformers.Trainer(Model(1, 1), arguments)
+    assert trainer.predict(data).predictions.tolist() == list(range(11))
+    trainer.get_test_dataloader = lambda batches: batches.loader(output="torch")
+    assert trainer.predict(data.shard().batch(4)).predictions.tolist() == list(range(11))
+    with pytest.raises(fl.UsageError, match="eval_dataset=ds"):
+        trainer.predict(data.shard().batch(4, last="fill"))
+    monkeypatch.setenv("RANK", "0")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    for batches in (data.shard().batch(4), data.shard(0, 1).batch(4)):
+        with pytest.raises(fl.UsageError, match="eval_dataset=ds"):
+            trainer.predict(batches)
+
+
 @pytest.mark.parametrize("source", [numbers(20).shuffle().repeat(), number_stream(12).shuffle(buffer=4)])
 @pytest.mark.parametrize("stop", [1, 4, 8])
 def test_lightning_resumes_a_loader_with_no_length_exactly(tmp_path, source, stop):

@@ -9,12 +9,26 @@ from __future__ import annotations
 
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import count
-from types import SimpleNamespace
+from types import FrameType, SimpleNamespace
 from typing import Any
 
+from feedline.core.errors import UsageError
 from feedline.deliver import Batch
+from feedline.engine.launcher import launched_as
+
+
+def check_trainer_evaluation(consumer: FrameType, has_filler: Callable[[], bool]) -> None:
+    """Hugging Face's Trainer joins the ranks' whole batches end to end, and drops only Accelerate's own filler."""
+    module = consumer.f_globals.get("__name__", "")
+    is_evaluating = consumer.f_code.co_name == "evaluation_loop" and module.startswith("transformers.")
+    if is_evaluating and (launched_as()[1] > 1 or has_filler()):
+        raise UsageError(
+            "the Trainer would count this loader's filler as examples, or mix up the order of the ranks' predictions. "
+            "Keep its own get_eval_dataloader and get_test_dataloader, and give it the dataset before shuffle, shard "
+            "and batch: Trainer(eval_dataset=ds, data_collator=...), or trainer.predict(ds)"
+        )
 
 
 class DataLoaderInterface(ABC):
