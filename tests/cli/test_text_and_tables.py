@@ -60,6 +60,21 @@ def test_convert_and_append():
     assert list(fl.open("out")) == rows * 2
 
 
+@pytest.mark.parametrize("off", ["false", "False"])
+def test_an_option_may_be_spelled_as_in_python(tmp_path, off):
+    (tmp_path / "b.tsv").write_text('"Hi"\t1\n"Ho"\t\n')
+    options = [f"header={off}", f"quoting={off}", "types={'n': 'text'}"]
+    given = [word for option in options for word in ("--option", option)]
+    feedline("convert", tmp_path / "b.tsv", "out", "--names", "text,n", "--nulls", "n=None", *given)
+    assert list(fl.open("out")) == [{"text": '"Hi"', "n": "1"}, {"text": '"Ho"', "n": "None"}]
+
+
+@pytest.mark.parametrize("name", ["header", "quoting"])
+def test_text_is_never_taken_for_true(name):
+    with pytest.raises(fl.UsageError, match=f"{name} must be True or False"):
+        fl.open("a.tsv", names=["clicked", "age", "city"], **{name: "no"})
+
+
 def test_label_names_a_lists_column(tmp_path):
     for name in "ab":
         (tmp_path / f"{name}.jpg").write_bytes(b"\xff\xd8\xff")

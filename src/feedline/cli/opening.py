@@ -1,9 +1,11 @@
 """The options that say how to open SOURCE, which every command that takes one shares."""
 
+import ast
 import functools
 import inspect
 import json
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Protocol
 
@@ -49,7 +51,8 @@ def opener(
         "dtype": dtype,
         "sequence_length": sequence_length,
     }
-    options = {name: value for name, value in given.items() if value} | dict(_pairs("--option", option or []))
+    options = {name: value for name, value in given.items() if value}
+    options |= dict(_pairs("--option", option or [], takes_python=True))
     new_names = {entry.rpartition("=")[2]: entry.partition("=")[0] for entry in _split(columns)} if columns else None
 
     def open(source: str, format: str | None, **more: Any) -> tuple[str, fl.Dataset]:
@@ -81,8 +84,11 @@ def _split(text: str) -> list[str]:
     return [entry.strip() for entry in text.split(",")]
 
 
-def _pairs(flag: str, entries: list[str]) -> Iterator[tuple[str, Any]]:
-    """A value is JSON, such as 0, true or "7", and otherwise plain text."""
+def _pairs(flag: str, entries: list[str], takes_python: bool = False) -> Iterator[tuple[str, Any]]:
+    """A value is JSON, such as 0, true or "7", and otherwise plain text.
+
+    With `takes_python`, it may also be spelled as the docs and error messages spell it, such as False or ['a', 'b'].
+    """
     for entry in entries:
         name, equals, text = entry.partition("=")
         if not (name and equals):
@@ -91,4 +97,7 @@ def _pairs(flag: str, entries: list[str]) -> Iterator[tuple[str, Any]]:
             value = json.loads(text)
         except ValueError:
             value = text
+            if takes_python and (text in ("True", "False", "None") or text.startswith(("[", "{", "("))):
+                with suppress(ValueError, SyntaxError, TypeError):
+                    value = ast.literal_eval(text)
         yield name, value

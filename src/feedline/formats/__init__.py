@@ -31,6 +31,8 @@ from feedline.storage.remote.path import Remotes
 
 #: The options of every format.
 COMMON_OPTIONS = ("split", "storage_options", "cache_dir", "cache_limit", "store_index", "progress")
+#: The annotations of an option that is on or off, evaluated or not.
+_FLAG_TYPES = (bool, bool | None, "bool", "bool | None")
 #: What stands for the format of a dict of folders.
 PAIRS = "pairs"
 
@@ -130,6 +132,9 @@ def _open(format: Format, target: Target, options: Mapping[str, Any]) -> Source:
         options = {**options, "classes": class_names(options["classes"])}
     if not any(parameter.kind == parameter.VAR_KEYWORD for parameter in parameters):
         _check_options(format.name, options, [each.name for each in parameters])
+    for name in (each.name for each in parameters if each.annotation in _FLAG_TYPES):
+        if isinstance(options.get(name), str):  # any text counts as true, even "no"
+            raise UsageError(f"{name} must be True or False, not the text {options[name]!r}")
     if format.is_built_in or target.split is None:
         return as_source(reader.open(target, **options))
     watched = _WatchedTarget(**{field.name: getattr(target, field.name) for field in fields(target)})
