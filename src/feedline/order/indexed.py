@@ -58,6 +58,13 @@ class IndexedSchedule(Schedule):
             return None
         return steps * (self.passes or 0)
 
+    def steps_left(self, cursor: Cursor) -> int | None:
+        if (steps := self.steps(cursor.epoch)) is None or not self.passes:
+            return None
+        plan = self.plan_pass(cursor)
+        in_later_passes = steps // self.passes * (self.passes - cursor.pass_number - 1)
+        return plan.steps.length - (cursor.position if plan.counts_steps else 0) + in_later_passes
+
     def filler_rows(self, cursor: Cursor) -> int:
         batcher = self.plan_pass(cursor).batcher
         if batcher.steps in (0, ENDLESS):

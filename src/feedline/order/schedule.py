@@ -30,6 +30,10 @@ class Schedule(ABC):
         """The steps in a whole epoch, unless it is endless or of unknown length."""
 
     @abstractmethod
+    def steps_left(self, cursor: Cursor) -> int | None:
+        """The steps from `cursor` to the end of its epoch, where they are known without reading."""
+
+    @abstractmethod
     def filler_rows(self, cursor: Cursor) -> int:
         """How many rows of this rank's last batch are filler."""
 

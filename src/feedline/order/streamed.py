@@ -46,6 +46,10 @@ class StreamSchedule(Schedule):
         counted = self._as_indexed()
         return None if counted is None else counted.steps(epoch)
 
+    def steps_left(self, cursor: Cursor) -> int | None:
+        counted = self._as_indexed()
+        return None if counted is None or cursor.layout or self.batch_operations else counted.steps_left(cursor)
+
     def filler_rows(self, cursor: Cursor) -> int:
         counted = self._as_indexed()
         return self._filler_seen if counted is None else counted.filler_rows(cursor)
