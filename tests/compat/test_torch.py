@@ -211,6 +211,29 @@ def test_ranks_with_one_seed_augment_the_copies_of_a_record_differently(root, wo
     assert len(torch.cat([first, second]).unique(dim=0)) == 4
 
 
+def seed_by_rank(worker):
+    torch.manual_seed(torch.initial_seed() + int(os.environ["RANK"]))
+
+
+@pytest.mark.parametrize("case", ["plain", "no workers", "worker_init_fn", "timm"])
+def test_ranks_whose_sampler_has_no_rank_differ_where_torchs_do(root, monkeypatch, case):
+    transform = augmented()
+    if case == "timm":
+        transform = pytest.importorskip("timm.data").create_transform(16, is_training=True, hflip=0, color_jitter=None)
+    folder = datasets.ImageFolder(root, transform)
+    options = {"sampler": Repeats(), "batch_size": 2, "num_workers": int(case in ("plain", "worker_init_fn"))}
+    options |= {"worker_init_fn": seed_by_rank} if case == "worker_init_fn" else {}
+    assert DataLoader(folder, **options).explain().startswith("Loads natively")
+
+    def drawn(kind, rank):
+        monkeypatch.setenv("RANK", str(rank))
+        monkeypatch.setenv("WORLD_SIZE", "2")
+        return epochs(kind, folder, 1, **options)[0][0][0]
+
+    for kind in (data.DataLoader, DataLoader):
+        assert torch.equal(drawn(kind, 0), drawn(kind, 1)) == (case in ("plain", "no workers"))
+
+
 def test_a_collate_function_draws_as_in_a_worker(root):
     def draws(samples):
         return torch.rand(()).item(), random.random(), np.random.rand()

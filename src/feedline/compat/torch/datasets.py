@@ -56,12 +56,15 @@ class NativeDataset:
         #: Every dataset and transform within it.
         self._members: list[Any] = []
         self.locate = self._locator(dataset)
-        self._members += [each for part in self.parts for each in parts_of(part.dataset.transform)]
+        transforms = [each for part in self.parts for each in parts_of(part.dataset.transform)]
+        self._members += transforms
         self._first_settings = self._settings()
         if len({(part.form.container, part.form.dtype) for part in self.parts}) > 1:
             raise NotNative("the parts of the ConcatDataset give images of different types")
         self.container = self.parts[0].form.container
         self.is_random = any(op.is_random for part in self.parts for op in part.ops)
+        #: timm draws from Python's and NumPy's generators, which `torch.manual_seed` leaves as they are.
+        self.draws_outside_torch = any(type(each).__module__.startswith("timm.") for each in transforms)
         #: Where each part starts, in the numbering of `pipeline`.
         self.starts = [0, *accumulate(len(part.dataset) for part in self.parts)]
 

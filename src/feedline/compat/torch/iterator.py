@@ -29,6 +29,7 @@ from feedline.core.random import derive, key_of
 from feedline.core.source import Picks
 from feedline.engine.autotune import Autotuner
 from feedline.engine.batch_maker import BatchMaker
+from feedline.engine.launcher import launched_as
 from feedline.engine.workers.threads import work_results
 from feedline.order.work import WorkItem, WorkItems
 from feedline.vision.annotations import IMAGE
@@ -90,7 +91,10 @@ class NativeIterator(_BaseDataLoaderIter):
         if self._num_workers:
             self._reset(loader)
         self._native, self._epochs, self._steps_asked = dataset, self._epochs + 1, 0
-        self._rank = _rank_of(self._index_sampler)
+        rank = _rank_of(self._index_sampler)
+        # Where torch's draws may differ by process in spite of one seed, ours do too.
+        may_differ = loader.worker_init_fn is not None if self._num_workers else dataset.draws_outside_torch
+        self._rank = rank if rank is not None else launched_as()[0] if may_differ else 0
         self._pending: deque[_Step] = deque()
         steps = float("inf")
         with suppress(TypeError, NotImplementedError):
@@ -170,19 +174,19 @@ class NativeIterator(_BaseDataLoaderIter):
         return _seeded(step.key) if self._num_workers else nullcontext()
 
 
-def _rank_of(sampler: Any) -> int:
-    """The share of the data that a sampler serves. Unlike the process's rank, it is equal for replicas of one share.
+def _rank_of(sampler: Any) -> int | None:
+    """The share of the data that a sampler says it serves. Unlike the process's rank, it is equal for its replicas.
 
     Ranks often have one seed, and leave it to a `worker_init_fn` to make their draws differ. Repeated augmentation
     needs that, since it puts the copies of a record at the same position on neighbouring ranks.
     """
     if sampler is None:
-        return 0
+        return None
     for name in ("rank", "process_index"):  # the second is Accelerate's
         if isinstance(rank := getattr(sampler, name, None), int):
             return max(rank, 0)
     inner = getattr(sampler, "batch_sampler", getattr(sampler, "sampler", None))
-    return 0 if inner is sampler else _rank_of(inner)
+    return None if inner is sampler else _rank_of(inner)
 
 
 @contextmanager
