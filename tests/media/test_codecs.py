@@ -1,5 +1,7 @@
 """Our own decoders of FLAC and MP3, against libsndfile's and FFmpeg's."""
 
+from itertools import pairwise
+
 import numpy as np
 import pytest
 from helpers import gap
@@ -215,3 +217,27 @@ def test_a_flac_whose_last_frame_is_damaged_twice_over(also):
         data[last + 18 : last + 26] = sound_file[last : last + 8]
     with pytest.raises(fl.DataError, match="damaged"):
         M.Decode()(bytes(data))
+
+
+@pytest.mark.parametrize("bits", [16, 32])
+def test_a_flac_with_no_stated_length_never_reads_short(bits):
+    options = {"bits_per_raw_sample": "32", "strict": "experimental"} if bits == 32 else {}
+    whole = by_ffmpeg(sound(20_000), "flac", "flac", encoder=options) if options else FILES["FLAC"]()
+    piped, starts = whole[:22] + bytes(4) + whole[26:], [start for start, _ in frames_of(whole)]
+    for sound_file in (piped, piped + b"TAG" + bytes(125)):
+        assert gap(decoding.decode(memoryview(sound_file), False).compute(0, 10**6), M.Decode()(whole)) == 0
+    last = starts[-1]
+    damaged = [piped[: last + size] for size in range(1, 20)]
+    damaged += [piped[:last] + bytes(len(piped) - last), piped + piped]
+    damaged += [piped[:start] + piped[stop:] for start, stop in pairwise(starts[1:])]
+    for at in (start + byte for start in starts[1:] for byte in range(6)):
+        damaged.append(piped[:at] + bytes([piped[at] ^ 4]) + piped[at + 1 :])
+    for sound_file in damaged:
+        with pytest.raises(fl.DataError, match="damaged"):
+            M.Decode()(sound_file)
+
+
+def test_a_long_flac_with_no_stated_length_is_whole_by_ffmpeg_too():
+    whole = by_ffmpeg(sound(40_000), "flac", "flac", encoder={"frame_size": "16"})  # numbers of one to three bytes
+    piped = memoryview(whole[:22] + bytes(4) + whole[26:])
+    assert gap(decoding.decode(piped, False).compute(0, 40_000), libsndfile(whole)) == 0

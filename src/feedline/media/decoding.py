@@ -12,7 +12,7 @@ from feedline.core.ffmpeg import RIFF_CHUNK, UNKNOWN_SIZES_FROM, av, decoding_er
 from feedline.core.ragged import Array, offsets_of
 from feedline.media.headers import without_ape_tag
 from feedline.media.signal import MAX_RATE, Sound, check_size
-from feedline.media.truncation import check_aac, mp3_is_finished, ogg_is_finished
+from feedline.media.truncation import check_aac, check_flac, mp3_is_finished, ogg_is_finished
 
 RIFF_HEADER_BYTES = 12
 WAV_FORMAT = struct.Struct("<HHIIHH")
@@ -98,6 +98,8 @@ def _decoded(data: memoryview, allow_unfinished: bool) -> Sound:
             _check_length(samples.shape[1], stream.duration or 0)
         if container == "flac" and sum(packet.size for packet in packets) > len(data) - packets[0].pos:
             raise DataError("the file is damaged: its frames overlap")  # FFmpeg has given one of them twice
+        if container == "flac" and not stream.duration:
+            check_flac(data, packets, samples.shape[1])
         # FFmpeg may leave the encoder's padding on a Vorbis stream of a single page, and on lossy sound in MP4.
         may_be_padded = (container, decoder.name) == ("ogg", "vorbis")
         if "mov" in container and not decoder.codec.lossless and packets[-1].duration:

@@ -1,9 +1,12 @@
-"""Detects truncated Ogg, MP3 and raw AAC files. They state no length, so FFmpeg takes them for complete ones."""
+"""Detects truncated Ogg, MP3, raw AAC and FLAC files that state no length, which FFmpeg takes for complete ones."""
 
 import struct
 import zlib
+from itertools import pairwise
+from typing import Any
 
 from feedline.core.errors import DataError
+from feedline.media.codecs.bits import checksum_table
 from feedline.media.codecs.mp3_tables import BIT_RATES
 from feedline.media.headers import ID3V1_BYTES, ID3V1_MAGIC, after_tags
 
@@ -56,6 +59,32 @@ def check_aac(data: memoryview) -> None:
         if header >> 44 != 0xFFF or not AAC_HEADER_BYTES <= size <= len(data) - at:
             raise DataError(f"the file is truncated or damaged at offset {at}")
         at += size
+
+
+def check_flac(data: memoryview, packets: list[Any], samples: int) -> None:
+    """FFmpeg passes over a frame that is lost or has a damaged header, so the rest must follow on and end the file."""
+    for before, packet in pairwise(packets):
+        # The packets' times are FFmpeg's own count. Frames of varying size are numbered by their first sample.
+        step = before.duration if memoryview(before)[1] & 1 else 1
+        if _flac_frame_number(packet) - _flac_frame_number(before) != step:
+            raise DataError(f"the file is damaged: a frame is lost before offset {packet.pos}")
+    last, checksum, table = bytes(data[packets[-1].pos :]), 0, checksum_table(0x8005, 16).tolist()
+    last = last[:-ID3V1_BYTES] if last[-ID3V1_BYTES:].startswith(ID3V1_MAGIC) else last
+    for byte in last:
+        checksum = (checksum << 8 & 0xFFFF) ^ table[checksum >> 8 ^ byte]
+    # Zeros after a frame leave its checksum right.
+    if checksum or last.endswith(bytes(4)) or samples != sum(packet.duration or 0 for packet in packets):
+        raise DataError(f"the file is truncated or damaged after offset {packets[-1].pos}")
+
+
+def _flac_frame_number(packet: Any) -> int:
+    """It follows four bytes of the header, coded as in UTF-8 but with up to seven bytes."""
+    coded = bytes(memoryview(packet)[4:11]) or b"\0"
+    size = 8 - (coded[0] ^ 0xFF).bit_length()
+    number = coded[0] & 0x7F >> size
+    for byte in coded[1:size]:
+        number = number << 6 | byte & 0x3F
+    return number
 
 
 def mp3_is_finished(last_packet: bytes, sample_rate: int) -> bool:
