@@ -4,7 +4,6 @@ import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -40,6 +39,7 @@ from feedline.plan.recipe import Recipe
 from feedline.plan.stages.columns import Stage
 from feedline.storage.write.leases import Lease
 from feedline.storage.write.outputs import Output
+from feedline.storage.write.scratch import scratch_folder
 
 #: A block is an Arrow record batch. Opening a shard visits each, and writing holds a few in memory.
 BLOCK_BYTES = 16 << 20
@@ -84,7 +84,7 @@ class Conversion:
         self._replaced_by([])  # so that a refusal comes before any work is done
         if (self.shards or 1) > 1 and _needs_counting(self.dataset.recipe):
             # To keep their order, the rows are first stored in one shard, which tells how many there are.
-            with TemporaryDirectory(prefix="feedline-") as folder:
+            with scratch_folder() as folder:
                 count, processes = self.workers.count, self.workers.new_pool is not None
                 counted = convert(
                     self.dataset, folder, seed=self.seed, workers=count, processes=processes, progress=self.progress

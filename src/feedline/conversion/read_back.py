@@ -1,7 +1,5 @@
 """Checks that a new dataset will open, with its format's own reader, before the dataset is published."""
 
-import shutil
-import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -16,6 +14,7 @@ from feedline.formats.shards.manifest import MANIFEST, MAX_MANIFEST_BYTES, Manif
 from feedline.formats.shards.staging import Staging
 from feedline.plan.chunk import Chunk
 from feedline.storage.remote.client import StoreError
+from feedline.storage.write.scratch import scratch_folder
 
 
 def check_manifest(manifest: Manifest) -> None:
@@ -44,21 +43,18 @@ def try_a_record(format: str, probes: Sequence[Chunk], schema: Schema) -> None:
     except RowError:  # the conversion will name the record
         return
     kind = writer_of(format)
-    with tempfile.TemporaryDirectory(prefix="feedline-") as scratch:
-        writer = kind(Path(scratch), [kind.file_name("trial", 0, 1)], 0, schema)
+    with scratch_folder() as scratch:
+        writer = kind(scratch, [kind.file_name("trial", 0, 1)], 0, schema)
         for columns in rows:
             writer.add(list(columns.values()))
         writer.finish()
-        _read_back(format, [str(writer.path)], Path(scratch), {})
+        _read_back(format, [str(writer.path)], scratch, {})
 
 
 def check_staged(staging: Staging, format: str, names: Sequence[str], options: Mapping[str, Any]) -> None:
     """Open the finished files, since some limits, such as that on a record's size, depend on the values."""
-    scratch = staging.output.new_scratch()
-    try:
+    with staging.output.scratch() as scratch:
         _read_back(format, [f"{staging.output}/{staging.place_of(name)}" for name in names], scratch, options)
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
 
 
 def _read_back(format: str, files: list[str], cache: Path, options: Mapping[str, Any]) -> None:

@@ -70,7 +70,6 @@ class WritePlan:
         self, numbers: Sequence[int], earlier: Mapping[int, Receipt], workers: Workers, advance: Advance
     ) -> list[Receipt]:
         spans = {number: self.span(number) for number in numbers}
-        scratch = self.staging.output.new_scratch()
 
         def open_writer(number: int) -> Writer[Future[Receipt]]:
             return _Check(earlier[number]) if number in earlier else _ShardFile(self, number, scratch, uploader)
@@ -80,7 +79,7 @@ class WritePlan:
                 yield rows
                 advance(1 if self.reader.counts_batches else len(rows[0]))
 
-        try:
+        with self.staging.output.scratch() as scratch:
             wanted = None if self.length is None else list(spans.values())
             with _Uploader() as uploader, closing(self.reader.chunks(wanted, workers)) as chunks:
                 if self.length is None:
@@ -90,8 +89,6 @@ class WritePlan:
                         counted(chunks), open_writer, spans
                     )
             return [future.result() for future in futures]
-        finally:
-            shutil.rmtree(scratch, ignore_errors=True)
 
 
 class _Uploader(ThreadPoolExecutor):

@@ -16,6 +16,7 @@ from typing import Any, TypeVar
 from feedline.core.errors import UsageError
 from feedline.storage.remote import client
 from feedline.storage.write.atomic import sync
+from feedline.storage.write.scratch import scratch_folder
 
 Result = TypeVar("Result")
 
@@ -57,8 +58,8 @@ class Output(ABC):
     def write(self, name: str, content: bytes, durably: bool = True) -> None: ...
 
     @abstractmethod
-    def new_scratch(self) -> Path:
-        """An empty local folder for drafts, which the caller removes."""
+    def scratch(self) -> AbstractContextManager[Path]:
+        """An empty local folder for drafts, which is removed after the block."""
 
     @abstractmethod
     def transfer(self, draft: Path, name: str, one_of_many: bool = False) -> Transfer: ...
@@ -176,8 +177,10 @@ class LocalFolder(Output):
         if durably:
             sync(path.parent)
 
-    def new_scratch(self) -> Path:
-        return Path(tempfile.mkdtemp(dir=self._scratch))
+    @contextmanager
+    def scratch(self) -> Iterator[Path]:
+        with tempfile.TemporaryDirectory(dir=self._scratch, ignore_cleanup_errors=True) as folder:
+            yield Path(folder)
 
     def transfer(self, draft: Path, name: str, one_of_many: bool = False) -> Transfer:
         return _Move(draft, self.path / name)
@@ -186,9 +189,9 @@ class LocalFolder(Output):
         try:
             os.link(self.path / source, self.path / name)
         except OSError:  # some file systems have no hard links
-            draft = self.new_scratch() / name
-            shutil.copyfile(self.path / source, draft)
-            self.transfer(draft, name).finish()
+            with self.scratch() as scratch:
+                shutil.copyfile(self.path / source, scratch / name)
+                self.transfer(scratch / name, name).finish()
 
     def delete(self, names: Iterable[str]) -> None:
         for name in names:
@@ -261,8 +264,8 @@ class RemoteFolder(Output):
         with self._store.errors(key := self._key(name), "cannot be written"):
             self._store.client.put(key, content)
 
-    def new_scratch(self) -> Path:
-        return Path(tempfile.mkdtemp(prefix="feedline-"))
+    def scratch(self) -> AbstractContextManager[Path]:
+        return scratch_folder()
 
     def transfer(self, draft: Path, name: str, one_of_many: bool = False) -> Transfer:
         parts = (SMALL_PART_BYTES, 1) if one_of_many else (PART_BYTES, PARTS_AT_ONCE)
