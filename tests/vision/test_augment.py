@@ -169,7 +169,7 @@ def test_jitter_takes_its_changes_in_every_order():
         expected.add(image.tobytes())
     jitter = V.ColorJitter(**{name: (factor, factor) for name, factor in factors.items()})
     assert {image.tobytes() for image in drawn(jitter, PHOTO, 80)} == expected
-    levels = drawn(V.ColorJitter(0.4), np.full((1, 1, 3), 100, np.uint8), 2000)
+    levels = drawn(V.ColorJitter(0.4), np.full((2, 1, 3), 100, np.uint8), 2000)
     assert (levels.min(), levels.max()) == (60, 139)
 
 
@@ -187,8 +187,9 @@ def test_blur_matches_scipy(height, width, channels, kernel, sigma):
 
     pixels, radius = noise(height, width, channels), (kernel[1] // 2, kernel[0] // 2)
     expected = gaussian_filter(pixels.astype(float), sigma, mode="mirror", radius=radius, axes=(0, 1))
-    assert gap(V.GaussianBlur(kernel, sigma)(pixels), expected) < 0.501
-    assert gap(V.GaussianBlur(kernel, sigma)(pixels.astype(np.float32)), expected) < 1e-3
+    blur = V.Compose([V.ToHWC(old_layout="HWC"), V.GaussianBlur(kernel, sigma)])
+    assert gap(blur(pixels), expected) < 0.501
+    assert gap(blur(pixels.astype(np.float32)), expected) < 1e-3
 
 
 def test_erasing_fills_one_box_of_the_right_share_after_normalising():

@@ -15,6 +15,7 @@ from feedline.vision.geometry import LENGTH, SOURCE, START
 from feedline.vision.images import DecodedImages
 from feedline.vision.program import Program
 
+HWC = V.ToHWC(old_layout="HWC")
 SIDES = st.integers(1, 70)
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 TRAIN = [V.Decode(), V.RandomResizedCrop(48), V.RandomHorizontalFlip(), V.ToTensor(), V.Normalize(MEAN, STD)]
@@ -25,7 +26,7 @@ TRAIN = [V.Decode(), V.RandomResizedCrop(48), V.RandomHorizontalFlip(), V.ToTens
 def test_resize_is_within_a_level_of_pillow(height, width, new_height, new_width, name):
     pixels, resampling = noise(height, width), Image.Resampling[name]
     expected = Image.fromarray(pixels).resize((new_width, new_height), resampling)
-    assert gap(apply(V.Resize((new_height, new_width), resampling), pixels), expected) <= (name != "NEAREST")
+    assert gap(apply([HWC, V.Resize((new_height, new_width), resampling)], pixels), expected) <= (name != "NEAREST")
 
 
 @settings(max_examples=200)
@@ -34,7 +35,7 @@ def test_the_first_axis_of_a_bicubic_resize_is_exactly_pillows(height, width, si
     pixels = noise(height, width) if channels == 3 else noise(height, width)[..., 0]
     size = (min(side, height), width) if is_vertical else (height, min(side, width))
     expected = Image.fromarray(pixels).resize(size[::-1], Image.Resampling.BICUBIC)
-    assert gap(V.Resize(size, "bicubic")(pixels), expected) == 0
+    assert gap(V.Compose([HWC, V.Resize(size, "bicubic")])(pixels), expected) == 0
 
 
 @pytest.mark.parametrize("size", [256, 333])
@@ -71,7 +72,8 @@ def test_float_resize_matches_torch(antialias):
 def test_resize_without_antialiasing_is_within_a_level_of_opencv(height, width, new_height, new_width, name):
     cv2, pixels = pytest.importorskip("cv2"), noise(height, width)
     expected = cv2.resize(pixels, (new_width, new_height), interpolation=getattr(cv2, f"INTER_{name.upper()}"))
-    assert gap(V.Resize((new_height, new_width), f"bi{name}", antialias=False)(pixels), expected) <= 1
+    resize = V.Resize((new_height, new_width), f"bi{name}", antialias=False)
+    assert gap(V.Compose([HWC, resize])(pixels), expected) <= 1
 
 
 def test_a_shrunk_checkerboard_is_grey():
@@ -100,7 +102,7 @@ def test_centre_crop_and_flip_move_values_exactly(height, width, crop_height, cr
     padded = np.pad(pixels, [(gap // 2, (gap + 1) // 2) for gap in missing])
     top, left = round((padded.shape[0] - crop_height) / 2), round((padded.shape[1] - crop_width) / 2)
     expected = padded[top : top + crop_height, left : left + crop_width][:, ::-1].transpose(2, 0, 1)
-    found = apply([V.CenterCrop((crop_height, crop_width)), V.RandomHorizontalFlip(1), V.ToCHW()], pixels)
+    found = apply([HWC, V.CenterCrop((crop_height, crop_width)), V.RandomHorizontalFlip(1), V.ToCHW()], pixels)
     assert found.dtype == dtype
     assert np.array_equal(found, expected)
 

@@ -72,7 +72,8 @@ def test_the_blur_is_pillows(shape, magnitude):
     pixels = noise(*shape)
     image = Image.fromarray(pixels.squeeze(2) if shape[2] == 1 else pixels)
     expected = np.asarray(image.filter(ImageFilter.GaussianBlur(0.1 + 0.19 * magnitude))).reshape(shape)
-    assert gap(TimmPolicy([[Step("GaussianBlur", 1, magnitude)]])(pixels), expected) <= 1
+    blur = V.Compose([V.ToHWC(old_layout="HWC"), TimmPolicy([[Step("GaussianBlur", 1, magnitude)]])])
+    assert gap(blur(pixels), expected) <= 1
 
 
 @pytest.mark.parametrize(

@@ -30,7 +30,8 @@ def drawn(ops, pixels, count, size=None):
 def test_pillows_constants_give_its_pixels(height, width, new_height, new_width, constant):
     pixels = noise(height, width)
     expected = np.asarray(Image.fromarray(pixels).resize((new_width, new_height), constant))
-    assert gap(V.Resize((new_height, new_width), constant)(pixels), expected) <= 1
+    resize = V.Compose([V.ToHWC(old_layout="HWC"), V.Resize((new_height, new_width), constant)])
+    assert gap(resize(pixels), expected) <= 1
 
 
 def test_torchvisions_modes_are_taken():

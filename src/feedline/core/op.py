@@ -14,6 +14,7 @@ from feedline.core import memory
 from feedline.core.columns import Column, Columns, Names
 from feedline.core.errors import RowError, UsageError, check_columns
 from feedline.core.functions import check_not_transform
+from feedline.core.image_layout import LayoutLink
 from feedline.core.ragged import Array
 
 #: Given one row's shape and type, returns the array for all the output rows. It may be a slice of the batch.
@@ -147,13 +148,17 @@ def call_ops(ops: Sequence[Any], value: Any, rng: np.random.Generator | int | No
         keys = np.random.default_rng(rng).bit_generator.random_raw(keys.shape)
     if isinstance(value, Mapping) and "boxes" in value:
         reduce(box_format_after, ops, None)
-    start = 0
+    start, link = 0, None
     while start < len(ops):
         op, stop = ops[start], start + 1
         while stop < len(ops) and isinstance(op, Op) and (both := op.fuse(ops[stop])):
             op, stop = both, stop + 1
         try:
-            value = _call_op(op, value, list(keys[start:stop])) if isinstance(op, Op) else op(value)
+            if isinstance(op, Op):
+                with (link := LayoutLink(link)):
+                    value = _call_op(op, value, list(keys[start:stop]))
+            else:
+                value = op(value)
         except RowError as failure:
             raise failure.error from None
         start = stop

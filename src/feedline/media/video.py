@@ -11,6 +11,7 @@ import numpy as np
 from feedline.core import memory
 from feedline.core.columns import Blobs, Column
 from feedline.core.errors import UsageError, check_choice, check_count, each_row
+from feedline.core.image_layout import is_planar
 from feedline.core.op import Allocate, Op, allocator
 from feedline.core.ragged import Array, Ragged, offsets_of
 from feedline.core.random import uniform
@@ -87,6 +88,7 @@ class DecodeVideo(Op):
         return DecodeVideo(1, orient=self.orient).apply(column, [np.zeros(len(column), np.uint64)], allocator(0))
 
     def apply(self, column: Column, keys: Sequence[Array], allocate: Allocate) -> Column:
+        is_planar.set(False)
         # Videos may differ in size, so the column is ragged even where these ones agree.
         return Ragged.concatenate(self.each_clip(column, keys[0], _pixels))
 

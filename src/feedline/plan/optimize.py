@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Protocol
 
 from feedline.core.columns import Names, fresh, from_samples
+from feedline.core.image_layout import LayoutLink
 from feedline.core.lazy import lazy
 from feedline.core.op import Op
 from feedline.core.source import Source
@@ -49,7 +50,8 @@ class Plan:
         if needed is not None:
             known = recipe.source.names
             columns = tuple(sorted(needed)) if known is None else tuple(name for name in known if name in needed)
-        return Plan(recipe.source, columns, fuse(stages), fuse(batch_stages))
+        links: dict[str, LayoutLink] = {}
+        return Plan(recipe.source, columns, _linked(fuse(stages), links), _linked(fuse(batch_stages), links))
 
     @lazy
     def serial_stages(self) -> set[str]:
@@ -111,6 +113,18 @@ def fuse(stages: Sequence[Stage]) -> tuple[Stage, ...]:
         else:
             fused.append(stage)
     return _with_checks_ahead(fused)
+
+
+def _linked(stages: Sequence[Stage], links: dict[str, LayoutLink]) -> tuple[Stage, ...]:
+    """Link each op to the one before it on its column. `links` has the latest for each column, and is updated."""
+    linked = []
+    for stage in stages:
+        own = {}
+        if isinstance(stage, OpStage):
+            own = {into: LayoutLink(links.get(on)) for on, into in zip(stage.on, stage.into, strict=True)}
+        linked.append(replace(stage, links=own) if isinstance(stage, OpStage) else stage)
+        links |= own
+    return tuple(linked)
 
 
 def _with_checks_ahead(stages: list[Stage]) -> tuple[Stage, ...]:

@@ -13,6 +13,7 @@ import numpy as np
 
 from feedline.core.columns import Column, Columns, Names
 from feedline.core.errors import RowError, UsageError, check_choice, each_row
+from feedline.core.image_layout import is_planar
 from feedline.core.op import CORNERS, Allocate, Op, Setting, allocator
 from feedline.core.pictures import has_palette
 from feedline.core.ragged import Array, Ragged
@@ -26,6 +27,7 @@ from feedline.vision.annotations import (
     Annotations,
     with_masks_decoded,
 )
+from feedline.vision.channel_axis import planar_rows
 from feedline.vision.compile_ahead import expected
 from feedline.vision.execute import execute
 from feedline.vision.find_masks import may_name_mask
@@ -121,6 +123,10 @@ class ImageOp(OnImages):
 
     filter = Filter.NONE
     crops_at_random = False
+    #: Whether it treats all values alike, so that it does not matter which axis holds the channels.
+    ignores_layout = False
+    #: Whether the user has said that its input has the channels first.
+    is_given_planar: bool | None = None
 
     @property
     def blends(self) -> bool:
@@ -238,24 +244,30 @@ class FusedImageOps(OnImages):
             column = encoded.whole()
 
         arrays = as_arrays(column)
+        given = False if isinstance(first, Decoder) else first.is_given_planar
+        default = False if all(op.ignores_layout for op in self.ops) else None
+        planar = planar_rows(column, arrays, default) if given is None else [given] * len(arrays)
         if arrays[0].ndim == CLIP_AXES:
             if others and self.is_geometric:
                 raise UsageError(f"{self.name} cannot move boxes, masks or keypoints with a clip")
-            return others | {IMAGE: self._run_on_clips(arrays, keys, allocate)}
+            return others | {IMAGE: self._run_on_clips(arrays, planar, keys, allocate)}
         if not isinstance(column, list):
-            return self._run(DecodedImages(arrays), others, keys, allocate, setting)
+            return self._run(DecodedImages(arrays, planar[0]), others, keys, allocate, setting)
         # Arrays from the user's Python may differ in any way, so the result is a list unless an op fixes the size.
-        if len(set(map(kind_of, arrays))) == 1:
+        if len(set(map(kind_of, arrays, planar))) == 1:
             with _blaming(column, 0) if holds_opened(column) else nullcontext():
-                result = self._run(DecodedImages(arrays), others, keys, allocate, setting)
+                result = self._run(DecodedImages(arrays, planar[0]), others, keys, allocate, setting)
             return result | {IMAGE: list(result[IMAGE])} if isinstance(result[IMAGE], Ragged) else result
 
         def run_alone(row: int) -> Columns:
             own = {role: other[row : row + 1] for role, other in others.items()}
             with _blaming(column, row):
-                return self._run(DecodedImages([arrays[row]]), own, _of_row(keys, row), allocator(1), setting)
+                image = DecodedImages([arrays[row]], planar[row])
+                return self._run(image, own, _of_row(keys, row), allocator(1), setting)
 
         rows = each_row(len(arrays), run_alone)
+        if len(set(planar)) > 1:
+            is_planar.set(None)
         return {role: [next(iter(row[role])) for row in rows] for role in columns}
 
     def _run(
@@ -269,6 +281,8 @@ class FusedImageOps(OnImages):
             op.plan(program, op_keys)
             if program.geometric_calls > calls and not op.is_geometric:
                 raise UsageError(f"{op.name} moves pixels, so its class must set is_geometric = True")
+        if not all(op.ignores_layout for op in self.ops):
+            is_planar.set(program.planar)
         image = self._pixels(program, images, allocate)
         return (annotations.after(program, images.sizes) if annotations else others) | {IMAGE: image}
 
@@ -276,12 +290,16 @@ class FusedImageOps(OnImages):
         """A subclass leaves this step to a device."""
         return execute(program.finish(), images, program.fixed_size, allocate)
 
-    def _run_on_clips(self, clips: Array | list[Array], keys: Sequence[Array], allocate: Allocate) -> Column:
+    def _run_on_clips(
+        self, clips: Array | list[Array], planar: list[bool], keys: Sequence[Array], allocate: Allocate
+    ) -> Column:
         """Treat each frame as an image with its clip's keys, so that the frames share their random draws."""
         if isinstance(clips, list):
             return each_row(
                 len(clips),
-                lambda row: next(iter(self._run_on_clips(clips[row][None], _of_row(keys, row), allocator(1)))),
+                lambda row: next(
+                    iter(self._run_on_clips(clips[row][None], [planar[row]], _of_row(keys, row), allocator(1)))
+                ),
             )
         count, length = clips.shape[:2]
         stacked: list[Array] = []
@@ -292,7 +310,7 @@ class FusedImageOps(OnImages):
 
         if not length:
             raise UsageError(f"{self.name} was given a clip with no frames: {field_of(clips)}")
-        frames = DecodedImages(clips.reshape(count * length, *clips.shape[2:]))
+        frames = DecodedImages(clips.reshape(count * length, *clips.shape[2:]), planar[0])
         try:
             result = self._run(frames, {}, [np.repeat(own, length) for own in keys], allocate_frames, Setting())[IMAGE]
         except RowError as failure:

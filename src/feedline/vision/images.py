@@ -10,11 +10,11 @@ from feedline.core.columns import Blobs, Column
 from feedline.core.errors import DataError, RowError, UsageError
 from feedline.core.pictures import has_palette
 from feedline.core.ragged import Array, offsets_of
+from feedline.vision.channel_axis import planar_by_shape, planar_rows
 from feedline.vision.kernels.buffers import HEIGHT, OFFSET, TOP, WIDTH
 
 #: Pillow's own limit, so that every image that it reads is within ours.
 MAX_PIXELS = 178_956_970
-USUAL_CHANNELS = (1, 3, 4)
 
 
 def check_size(height: int, width: int) -> None:
@@ -86,8 +86,8 @@ class Images(ABC):
 class DecodedImages(Images):
     """Arrays shaped (H, W), (H, W, C) or (C, H, W), all with the same `kind_of`."""
 
-    def __init__(self, arrays: Array | Sequence[Array]) -> None:
-        self.dtype, self.has_channel_axis, self.planar, self.channels = kind_of(arrays[0])
+    def __init__(self, arrays: Array | Sequence[Array], planar: bool | None = None) -> None:
+        self.dtype, self.has_channel_axis, self.planar, self.channels = kind_of(arrays[0], planar)
         self._arrays = arrays
         if isinstance(arrays, np.ndarray):
             self.fixed_size = self._size_of(arrays[0])
@@ -148,18 +148,23 @@ def _in_colour(image: Any) -> Any:
     return colours if image.mode == "PA" else colours.convert("RGB")
 
 
-def kind_of(image: Array) -> tuple[np.dtype[Any], bool, bool, int]:
-    """An image's type, whether it has a channel axis, whether that comes first, and its channels."""
+def kind_of(image: Array, planar: bool | None = None) -> tuple[np.dtype[Any], bool, bool, int]:
+    """An image's type, whether it has a channel axis, whether that comes first, and its channels.
+
+    Without `planar`, a shape that fits both layouts is taken to have its channels last.
+    """
     if image.ndim not in (2, 3) or image.dtype.kind not in "biuf":
         raise UsageError(f"image ops need arrays of 2 or 3 axes, or 4 for a clip, not {image.dtype} {image.shape}")
     if image.ndim == 2:
         return image.dtype, False, False, 1
     first, _, last = image.shape
-    planar = last not in USUAL_CHANNELS and (first in USUAL_CHANNELS or first < last)
+    planar = bool(planar_by_shape(image.shape)) if planar is None else planar
     return image.dtype, True, planar, first if planar else last
 
 
-def size_of(image: Array) -> tuple[int, ...]:
-    """The (height, width) of an image in either layout, or of a clip's frames."""
-    frame = image[0] if image.ndim > 3 and len(image) else image
-    return frame.shape[1:] if kind_of(frame)[2] else frame.shape[:2]
+def sizes_of(column: Column, default: bool | None = None) -> Array:
+    """The (height, width) of each image, or of each clip's frames. `default` is as for `planar_rows`."""
+    arrays = as_arrays(column)
+    frames = [image[0] if image.ndim > 3 and len(image) else image for image in arrays]
+    rows = zip(frames, planar_rows(column, arrays, default), strict=True)
+    return np.array([frame.shape[1:] if kind_of(frame, planar)[2] else frame.shape[:2] for frame, planar in rows])

@@ -13,7 +13,7 @@ from feedline.core.errors import DataError, RowError, UsageError
 from feedline.core.ragged import Array
 from feedline.vision.annotations import IMAGE, TIED_TO_PIXELS
 from feedline.vision.find_masks import covers, how_to_name, left_behind, mask_in, masks_among, picture_in
-from feedline.vision.images import DecodedImages, Images, as_arrays, size_of
+from feedline.vision.images import DecodedImages, Images, as_arrays, sizes_of
 from feedline.vision.opened import headers_of
 from feedline.vision.orient_annotations import check_none_left_stored
 from feedline.vision.program import Program
@@ -96,9 +96,9 @@ def _sizes_when_cropped(chain: Chain, column: Column) -> Array:
     if chain.decoder:
         images = headers_of(column, chain.decoder.orients)
     else:
-        frames = [image[0] if image.ndim > 3 and len(image) else image for image in as_arrays(column)]
-        images = DecodedImages(frames[:1])
-        images.sizes = np.array(list(map(size_of, frames)))
+        first = as_arrays(column)[0]
+        images = DecodedImages([first[0] if first.ndim > 3 and len(first) else first])
+        images.sizes = sizes_of(column, default=False)
     program = Program(images)
     for op in chain.ops:
         if op.crops_at_random:

@@ -21,7 +21,7 @@ class OpenedImages(DecodedImages):
         self._turns: dict[int, Turn] = {}
         values = list(column)
         self._upright = each_row(len(values), lambda row: self._pixels(row, values[row], mode, orient))
-        super().__init__(self._upright)
+        super().__init__(self._upright, planar=False)
         self.sizes = np.array([pixels.shape[:2] for pixels in self._upright])
 
     def _pixels(self, row: int, value: Any, mode: str | None, orient: bool) -> Array:

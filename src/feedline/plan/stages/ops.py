@@ -8,6 +8,7 @@ from typing import Any
 
 from feedline.core.columns import Columns, Names
 from feedline.core.errors import UsageError, check_columns, quoted
+from feedline.core.image_layout import LayoutLink
 from feedline.core.op import Op, Setting
 from feedline.core.traits import Trait, of_python
 from feedline.plan.chunk import Chunk
@@ -27,6 +28,8 @@ class OpStage(Stage):
     metadata: Mapping[str, Any] = field(default_factory=dict)
     #: The columns that are read after it, where that is known.
     needed: frozenset[str] | None = None
+    #: For each of `into`, once it is in a plan.
+    links: Mapping[str, LayoutLink] = field(default_factory=dict, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         if len(self.on) != len(self.into):
@@ -108,19 +111,20 @@ class OpStage(Stage):
         beside = {name: columns[name] for name in kept if name not in self.on}
         self.op.check_inputs({name: columns[name] for name in self.on}, self.roles, beside)
         if self.roles is None:
-            return columns | {
-                output: self.op.apply(
-                    self.op.as_input(source, columns[source]), keys, chunk.allocator((self.op_places, output), rows)
-                )
-                for source, output in zip(self.on, self.into, strict=True)
-            }
+            made: Columns = {}
+            for source, output in zip(self.on, self.into, strict=True):
+                column = self.op.as_input(source, columns[source])
+                with self.links.get(output) or LayoutLink():
+                    made[output] = self.op.apply(column, keys, chunk.allocator((self.op_places, output), rows))
+            return columns | made
         followers = {name: name for name in self.followers if name in columns and name not in self.roles}
         sources, outputs = (dict(zip(self.roles, names, strict=True)) | followers for names in (self.on, self.into))
         other = {name: column for name, column in columns.items() if name not in sources.values()}
-        results = self.op.apply_together(
-            {role: columns[name] for role, name in sources.items()},
-            keys,
-            chunk.allocator(self.op_places, rows),
-            Setting(self.metadata, other if self.into == self.on else {}),
-        )
+        with self.links.get(outputs.get("image", "")) or LayoutLink():
+            results = self.op.apply_together(
+                {role: columns[name] for role, name in sources.items()},
+                keys,
+                chunk.allocator(self.op_places, rows),
+                Setting(self.metadata, other if self.into == self.on else {}),
+            )
         return columns | {name: results[role] for role, name in outputs.items()}

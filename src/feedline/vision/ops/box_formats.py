@@ -10,7 +10,7 @@ from feedline.core.errors import RowError, UsageError, check_choice, quoted
 from feedline.core.op import CORNERS, Allocate, Op, Setting
 from feedline.core.ragged import Array, Ragged
 from feedline.vision.annotations import BOXES, IMAGE, TIED_TO_PIXELS, packed
-from feedline.vision.images import as_arrays, size_of
+from feedline.vision.images import sizes_of
 from feedline.vision.objects import Objects
 from feedline.vision.opened import headers_of
 from feedline.vision.ops.arguments import spelling
@@ -106,7 +106,7 @@ def _described(format: str, normalized: bool) -> str:
 
 def _sizes_of(images: Column) -> Array:
     if not (isinstance(images, Blobs) or isinstance(images[0], bytes)):
-        return np.array([size_of(image) for image in as_arrays(images)])
+        return sizes_of(images)
     headers = headers_of(images, orient=True)
     for row, turn in headers.turns().items():
         if turn.transposed:

@@ -8,12 +8,13 @@ import simplejpeg
 from PIL import Image
 
 from feedline.core.columns import Blobs, Column, Columns
-from feedline.core.errors import DataError, UsageError, check_choice, check_count, each
+from feedline.core.errors import DataError, UsageError, check_choice, check_count, each_row
 from feedline.core.op import Allocate, Setting
 from feedline.core.ragged import Array
 from feedline.vision.annotations import IMAGE
+from feedline.vision.channel_axis import USUAL_CHANNELS, planar_rows
 from feedline.vision.fused import Decoder, OnImages
-from feedline.vision.images import USUAL_CHANNELS, DecodedImages, as_arrays
+from feedline.vision.images import DecodedImages, as_arrays
 from feedline.vision.opened import Decodable, open_images
 from feedline.vision.ops.arguments import spelling
 
@@ -77,10 +78,12 @@ class Encode(OnImages):
         return columns | {IMAGE: self.apply(columns[IMAGE], keys, allocate)}
 
     def apply(self, column: Column, keys: Sequence[Array], allocate: Allocate) -> Column:
-        return Blobs.from_rows(each(self._encode, as_arrays(column)))
+        arrays = as_arrays(column)
+        planar = planar_rows(column, arrays)
+        return Blobs.from_rows(each_row(len(arrays), lambda row: self._encode(arrays[row], planar[row])))
 
-    def _encode(self, image: Array) -> bytes:
-        pixels = np.ascontiguousarray(DecodedImages([image]).first)
+    def _encode(self, image: Array, planar: bool) -> bytes:
+        pixels = np.ascontiguousarray(DecodedImages([image], planar).first)
         channels, allowed = pixels.shape[2], USUAL_CHANNELS if self.format == "PNG" else (1, 3)
         if pixels.dtype != np.uint8 or channels not in allowed:
             raise UsageError(

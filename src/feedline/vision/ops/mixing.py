@@ -12,8 +12,8 @@ from feedline.core.op import Allocate, Op, Setting
 from feedline.core.ragged import Array
 from feedline.core.schema import field_of
 from feedline.vision.annotations import IMAGE, MASK, OF_OBJECTS
+from feedline.vision.channel_axis import planar_rows
 from feedline.vision.find_masks import left_behind, masks_among
-from feedline.vision.images import kind_of
 from feedline.vision.kernels.blend import blend_with_previous
 from feedline.vision.ops.arguments import positive_interval
 
@@ -121,8 +121,7 @@ class CutMix(_BetaMixer):
     """
 
     def mix(self, images: Array, generator: np.random.Generator, out: Array) -> float:
-        _, has_channel_axis, planar, _ = kind_of(images[(0,) * max(images.ndim - 3, 1)])
-        channels = (slice(None),) if has_channel_axis and not planar else ()
+        channels = (slice(None),) if images.ndim > 3 and not planar_rows(images, images)[0] else ()
         size = np.array(images.shape[: images.ndim - len(channels)][-2:])
         half_size = (size * np.sqrt(1 - generator.beta(self.alpha, self.alpha)) / 2).astype(np.int64)
         centre = generator.integers(size)

@@ -29,7 +29,7 @@ class Rescale(ImageOp):
         [[-1.0, 1.0]]
     """
 
-    is_scaling = True
+    is_scaling = ignores_layout = True
 
     def __init__(self, scale: float, shift: float = 0.0) -> None:
         self.scale, self.shift = float(scale), float(shift)
@@ -77,15 +77,25 @@ class Normalize(ImageOp):
         program.white, program.is_shifted = None, True
 
 
-class ToCHW(ImageOp):
+class _ToLayout(ImageOp):
+    is_scaling = keeps_values = True
+
+    def __init__(self, old_layout: str | None = None) -> None:
+        if old_layout is not None:
+            check_choice("old_layout", old_layout, ("HWC", "CHW"))
+            self.is_given_planar = old_layout == "CHW"
+
+
+class ToCHW(_ToLayout):
     """Put the channels first, keeping the pixels' type and values.
+
+    Args:
+        old_layout: "HWC" or "CHW", for arrays whose shape fits both. It counts only in the first of consecutive ops.
 
     Example:
         >>> V.ToCHW()(np.zeros((48, 64, 3), np.uint8)).shape
         (3, 48, 64)
     """
-
-    is_scaling = keeps_values = True
 
     def plan(self, program: Program, keys: Array) -> None:
         program.planar = True
@@ -108,15 +118,16 @@ class ToTensor(ImageOp):
         program.planar = True
 
 
-class ToHWC(ImageOp):
+class ToHWC(_ToLayout):
     """Put the channels last, keeping the pixels' type and values.
+
+    Args:
+        old_layout: As for `ToCHW`.
 
     Example:
         >>> V.ToHWC()(np.zeros((3, 48, 64), np.uint8)).shape
         (48, 64, 3)
     """
-
-    is_scaling = keeps_values = True
 
     def plan(self, program: Program, keys: Array) -> None:
         program.planar = False
@@ -134,7 +145,7 @@ class ToDtype(ImageOp):
         [[0.0, 1.0]]
     """
 
-    is_scaling = True
+    is_scaling = ignores_layout = True
 
     def __init__(self, dtype: Any, scale: bool = False) -> None:
         name = str(dtype.__name__ if isinstance(dtype, type) else dtype).removeprefix("torch.")

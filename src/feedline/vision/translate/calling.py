@@ -9,11 +9,13 @@ import torch
 from PIL import Image
 from torchvision import tv_tensors
 
+from feedline.core import image_layout
 from feedline.core.columns import Sample
 from feedline.core.errors import UsageError
 from feedline.core.ragged import Array
 from feedline.vision.annotations import BOXES, IMAGE, KEYPOINTS, MASK, MASKS
-from feedline.vision.images import USUAL_CHANNELS, kind_of
+from feedline.vision.channel_axis import USUAL_CHANNELS
+from feedline.vision.images import kind_of
 from feedline.vision.translate.seeding import TorchDraws, python_and_numpy_seeded
 from feedline.vision.translate.table import Container
 from feedline.vision.translate.transform import Transform
@@ -23,7 +25,12 @@ _PER_OBJECT = "labels"
 
 
 def call_in_turn(
-    transforms: Sequence[Transform], seeds: Sequence[int], sample: Sample, seeds_globals: bool, as_returned: bool
+    transforms: Sequence[Transform],
+    seeds: Sequence[int],
+    sample: Sample,
+    is_planar: bool,
+    seeds_globals: bool,
+    as_returned: bool,
 ) -> Sample:
     """Apply the transforms to one sample, by role. The image is an array again at the end, unless `as_returned`."""
     # An array that a transform has returned is passed on as it is, as in a Compose.
@@ -31,8 +38,8 @@ def call_in_turn(
     others = {role: value for role, value in sample.items() if role != IMAGE}
     for transform, seed in zip(transforms, seeds, strict=True):
         if isinstance(image, Image.Image) and (transform.takes_only_tensors or transform.name == "ToPILImage"):
-            image, is_ours = as_arrays(image), True
-        image, was_moved = presented(image, transform) if is_ours else (image, False)
+            image, is_ours, is_planar = as_arrays(image), True, False
+        image, was_moved = presented(image, is_planar, transform) if is_ours else (image, False)
         with ExitStack() as stack:
             if transform.is_random:
                 stack.enter_context(TorchDraws(seed))
@@ -48,6 +55,9 @@ def call_in_turn(
         role: as_arrays(value) if isinstance(value, tv_tensors.BoundingBoxes) else value
         for role, value in others.items()
     }
+    if isinstance(image, Image.Image | torch.Tensor):
+        is_planar = isinstance(image, torch.Tensor)
+    image_layout.is_planar.set(is_planar)
     if as_returned:
         return others | {IMAGE: image}
     image = as_arrays(image)
@@ -61,9 +71,9 @@ def _has_no_channel_axis(image: Any) -> bool:
     return len(image.getbands()) == 1 if isinstance(image, Image.Image) else getattr(image, "ndim", 0) == 2
 
 
-def presented(pixels: Array, transform: Transform) -> tuple[Any, bool]:
+def presented(pixels: Array, is_planar: bool, transform: Transform) -> tuple[Any, bool]:
     """An image or a clip as `transform` takes it, and whether its channels had to be moved to the front."""
-    _, has_channel_axis, is_planar, channels = _kind_of_frames(pixels)
+    _, has_channel_axis, _, channels = kind_of(pixels[(0,) * max(pixels.ndim - 3, 0)], is_planar)
     is_picture = pixels.ndim <= 3 and channels in USUAL_CHANNELS
     container = transform.container_for(is_planar, pixels.dtype == np.uint8 and is_picture)
     if container is Container.PIL:
@@ -75,16 +85,11 @@ def presented(pixels: Array, transform: Transform) -> tuple[Any, bool]:
     return (tensor, False) if is_planar else (tensor.movedim(-1, -3), not transform.takes_arrays)
 
 
-def as_returned_by(name: str, pixels: Array) -> Any:
+def as_returned_by(name: str, pixels: Array, is_planar: bool) -> Any:
     """What the transform of this name would have returned, had it not run as ops."""
-    _, _, is_planar, _ = _kind_of_frames(pixels)
     if is_planar:
         return pixels if name == "ToNumpy" else torch.from_numpy(pixels)
     return _as_pil(pixels) if pixels.dtype == np.uint8 and pixels.ndim <= 3 else pixels
-
-
-def _kind_of_frames(pixels: Array) -> tuple[np.dtype[Any], bool, bool, int]:
-    return kind_of(pixels[(0,) * max(pixels.ndim - 3, 0)])
 
 
 def _as_pil(pixels: Array) -> Image.Image:

@@ -17,12 +17,14 @@ from feedline.core import user_lock
 from feedline.core.columns import Blobs, Column, Columns, Names, from_samples, to_samples
 from feedline.core.errors import RowError, UsageError, each_row
 from feedline.core.functions import is_transform
+from feedline.core.image_layout import is_planar
 from feedline.core.op import Allocate, Op, Setting, allocator
 from feedline.core.ragged import Array
 from feedline.core.random import derive
 from feedline.vision.annotations import IMAGE, TIED_TO_PIXELS, with_masks_decoded
+from feedline.vision.channel_axis import USUAL_CHANNELS, planar_rows
 from feedline.vision.fused import Decoder, FusedImageOps, ImageOp, OnImages
-from feedline.vision.images import USUAL_CHANNELS, as_arrays
+from feedline.vision.images import as_arrays
 from feedline.vision.translate.recognise import NotNative, class_names, exact_name, shown
 from feedline.vision.translate.transform import MustBeCalled, Transform, in_turn, parts_of
 
@@ -191,14 +193,18 @@ class Transforms(OnImages):
             return columns
         from feedline.vision.translate.calling import as_returned_by
 
-        return columns | {IMAGE: [as_returned_by(self.ops[-1].name, row) for row in as_arrays(columns[IMAGE])]}
+        arrays = as_arrays(columns[IMAGE])
+        rows = zip(arrays, planar_rows(columns[IMAGE], arrays), strict=True)
+        return columns | {IMAGE: [as_returned_by(self.ops[-1].name, *row) for row in rows]}
 
     def _run_each_alone(
         self, ops: Sequence[ImageOp], keys: Sequence[Array], columns: Columns, setting: Setting
     ) -> Columns:
         """So that how a row is transformed never depends on the rows that share its chunk."""
+        planar = planar_rows(columns[IMAGE], list(columns[IMAGE]))
 
         def run(row: int) -> Any:
+            is_planar.set(planar[row])
             one = {role: column[row : row + 1] for role, column in columns.items()}
             result = self._run(ops, [own[row : row + 1] for own in keys], one, allocator(1), setting)
             return to_samples(result)[0]
@@ -212,7 +218,8 @@ class Transforms(OnImages):
         call = partial(call_in_turn, transforms, seeds_globals=not self.thread_safe, as_returned=as_returned)
         thread_safe = self.thread_safe or all(transform.is_thread_safe for transform in transforms)
         seeds = np.stack(keys, axis=1).tolist()
-        return from_samples(user_lock.call_each(call, seeds, samples, thread_safe=thread_safe))
+        planar = planar_rows(columns[IMAGE], [sample[IMAGE] for sample in samples])
+        return from_samples(user_lock.call_each(call, seeds, samples, planar, thread_safe=thread_safe))
 
 
 def _is_annotation(value: Any) -> bool:

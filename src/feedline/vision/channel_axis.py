@@ -1,0 +1,89 @@
+"""Decides whether each image of a column has its channels first or last."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from feedline.core.columns import Column
+from feedline.core.errors import RowError, UsageError
+from feedline.core.image_layout import given_layouts, is_planar
+from feedline.core.pictures import is_pil_image
+from feedline.core.ragged import Array, Ragged
+
+USUAL_CHANNELS = (1, 3, 4)
+
+
+def planar_by_shape(shape: tuple[int, ...]) -> bool | None:
+    """For an image or a clip. None if the channels could be at either end."""
+    if len(shape) < 3:
+        return False
+    first, last = shape[-3], shape[-1]
+    if last in USUAL_CHANNELS:
+        return None if first in USUAL_CHANNELS and shape[-3:] != (1, 1, 1) else False
+    return first in USUAL_CHANNELS or first < last
+
+
+def planar_rows(column: Column, arrays: Array | Sequence[Any], default: bool | None = None) -> list[bool]:
+    """Whether each row has its channels first. `arrays` are the rows as arrays. Without a `default`, doubt is an error.
+
+    A row's own shape or type decides first, then the other rows, the layout that the op before left, and earlier rows.
+    """
+    found = _planar_alone(column, arrays)
+    others = set(found) - {None} if len(arrays) and getattr(arrays[0], "ndim", 0) > 2 else set()
+    if (earlier := given_layouts.get()) is not None:
+        earlier |= others
+    if None not in found:
+        return found
+    others = {planar for planar, array in zip(found, arrays, strict=True) if getattr(array, "ndim", 0) > 2} - {None}
+    for known in (_only(others), is_planar.get(), _only(earlier), _planar_by_storage(column), default):
+        if known is not None:
+            return [known if planar is None else planar for planar in found]
+    row = found.index(None)
+    cause = (
+        f"an image shaped {tuple(arrays[row].shape[-3:])} may have its channels first or last: start the ops with "
+        'ToHWC(old_layout="HWC") if they are last, or with ToCHW(old_layout="CHW") if they are first'
+    )
+    raise RowError(row, UsageError(cause))
+
+
+def _only(layouts: set[bool] | None) -> bool | None:
+    found = tuple(layouts or ())
+    return found[0] if len(found) == 1 else None
+
+
+def _planar_alone(column: Column, arrays: Array | Sequence[Any]) -> list[Any]:
+    """What each row's own shape or type says, which is None where they leave it open."""
+    if isinstance(arrays, np.ndarray):
+        shared = planar_by_shape(arrays.shape[1:])
+        return [_planar_by_strides(arrays[0]) if shared is None else shared] * len(arrays)
+    found = [planar_by_shape(getattr(array, "shape", ())) for array in arrays]
+    if set(found) == {False}:
+        return found
+    values = column if isinstance(column, list) else arrays
+    # Tensors have their channels first, unless the others show that these were made from arrays as they were.
+    of_tensors = {planar for planar, value in zip(found, values, strict=True) if hasattr(value, "untyped_storage")}
+    for row, value in enumerate(values):
+        if is_pil_image(value):
+            found[row] = False
+        elif found[row] is None:
+            found[row] = of_tensors != {None, False} if hasattr(value, "untyped_storage") else _planar_by_strides(value)
+    return found
+
+
+def _planar_by_strides(image: Any) -> bool | None:
+    if isinstance(image, np.ndarray) and image.shape[-3] > 1:
+        first, middle, last = map(abs, image.strides[-3:])
+        if 0 < first < last <= middle:  # as `transpose(2, 0, 1)` leaves them
+            return True
+        if 0 < middle < first < last and image.shape[-2] > 1:  # as `transpose(1, 2, 0)` does
+            return False
+    return None
+
+
+def _planar_by_storage(column: Column) -> bool | None:
+    """A column of images of many sizes, stored with one length for the last axis, has its channels there."""
+    if not isinstance(column, Ragged) or column.shapes is None or column.values.ndim != 2:
+        return None
+    varies = (column.shapes != column.shapes[0]).any(axis=0)
+    return None if varies[-1] and not varies[-2] else False
