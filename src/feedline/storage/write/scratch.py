@@ -20,12 +20,17 @@ def scratch_folder() -> Iterator[Path]:
         with suppress(OSError), _locked(other):
             shutil.rmtree(other)
     with ExitStack() as cleanup:
-        folder = Path(tempfile.mkdtemp(prefix="feedline-"))
-        cleanup.callback(lambda: shutil.rmtree(folder, ignore_errors=True))
-        # It gets the name that others look for only once it is locked, and never where folders have no locks.
-        with suppress(OSError):
-            cleanup.enter_context(_locked(folder))
-            folder = folder.rename(folder.with_name(prefix + folder.name.removeprefix("feedline-")))
+        while True:  # another process may remove it before it is locked
+            folder = Path(tempfile.mkdtemp(prefix=prefix))
+            try:
+                cleanup.enter_context(_locked(folder))
+            except BlockingIOError:
+                continue
+            except OSError:  # where folders have no locks, nobody removes another's
+                pass
+            if folder.exists():
+                break
+        cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
         yield folder
 
 
