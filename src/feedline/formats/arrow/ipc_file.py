@@ -4,7 +4,6 @@ pyarrow tells how many rows and nulls a batch has only by reading all of it, so 
 They are FlatBuffers, laid out in Arrow's `Message.fbs` and `File.fbs`.
 """
 
-import struct
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,6 +16,7 @@ from feedline.core.ragged import Array
 from feedline.formats.arrow import FILE_MAGIC, STREAM_MAGIC
 from feedline.formats.arrow.byte_ranges import open_file, read_range
 from feedline.formats.arrow.footers import ColumnFacts, Nulls, TableFormat, footer_index
+from feedline.formats.common.flatbuffers import FlatTable
 from feedline.storage.cache.indexes import Index
 
 #: The kinds of message.
@@ -25,50 +25,14 @@ DICTIONARY, BATCH = 2, 3
 HEADER_BYTES = 4096
 
 
-class _FlatTable:
-    """One table in a FlatBuffer. Its fields are numbered in the order of their declaration."""
-
-    def __init__(self, data: bytes, pointer: int = 0) -> None:
-        self._data = data
-        self._at = pointer + self._unpack("I", pointer)
-
-    def number(self, field: int, code: str) -> int:
-        return self._unpack(code, at) if (at := self._place(field)) else 0
-
-    def table(self, field: int) -> "_FlatTable":
-        if not (at := self._place(field)):
-            raise ValueError("a message is incomplete")
-        return _FlatTable(self._data, at)
-
-    def has(self, field: int) -> bool:
-        return bool(self._place(field))
-
-    def structs(self, field: int, words: int) -> Array:
-        """A vector of structs, as rows of 64-bit words."""
-        if not (at := self._place(field)):
-            return np.zeros((0, words), np.int64)
-        at += self._unpack("I", at)
-        return np.frombuffer(self._data, "<i8", self._unpack("I", at) * words, at + 4).reshape(-1, words)
-
-    def _place(self, field: int) -> int:
-        places, slot = self._at - self._unpack("i", self._at), 4 + 2 * field
-        offset = self._unpack("H", places + slot) if slot < self._unpack("H", places) else 0
-        return offset and self._at + offset
-
-    def _unpack(self, code: str, at: int) -> int:
-        if not 0 <= at <= len(self._data) - struct.calcsize(code):
-            raise ValueError("a message is incomplete")
-        return int(struct.unpack_from(f"<{code}", self._data, at)[0])
-
-
 class _Message(NamedTuple):
     start: int
     stop: int
     kind: int
-    header: _FlatTable
+    header: FlatTable
 
     @property
-    def batch(self) -> _FlatTable:
+    def batch(self) -> FlatTable:
         return self.header.table(1) if self.kind == DICTIONARY else self.header
 
     @property
@@ -133,7 +97,7 @@ def _message_starts(file: Any) -> list[int]:
     """Of the dictionaries and batches that a file's footer lists."""
     end = file.size() - len(FILE_MAGIC) - 4
     size = int.from_bytes(read_range(file, end, 4), "little")
-    footer = _FlatTable(read_range(file, end - size, size))
+    footer = FlatTable(read_range(file, end - size, size))
     return [start for field in (2, 3) for start in footer.structs(field, 3)[:, 0].tolist()]
 
 
@@ -151,7 +115,7 @@ def _message(file: Any, start: int) -> _Message | None:
     size = int.from_bytes(head[prefix - 4 : prefix], "little")
     if len(head) >= prefix and not size:
         return None
-    message = _FlatTable(head[prefix:][:size] if prefix + size <= len(head) else read_range(file, start + prefix, size))
+    message = FlatTable(head[prefix:][:size] if prefix + size <= len(head) else read_range(file, start + prefix, size))
     body = message.number(3, "q")
     if body < 0 or (stop := start + prefix + size + body) > file.size():
         raise ValueError("a message runs past the end")
