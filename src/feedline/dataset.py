@@ -625,7 +625,7 @@ class Dataset:
         if per_group and (last not in (None, "drop") or dense is not None):
             raise UsageError("with per_group, every batch is full and holds several values: leave out last= and dense=")
         names = None if dense is None else as_names(dense) if dense else ()
-        values = ColumnValues(self.recipe, column, "batch_by")
+        values = ColumnValues(self.recipe, column, "batch_by", takes_lists=True)
         last = "drop" if per_group else last or "partial"
         return self._batched(BatchByValue(column, size, per_group, last, values, names), pad)
 

@@ -97,6 +97,10 @@ class ColumnWeights(ScannedColumn):
 class ColumnValues(ScannedColumn):
     """Equal values get one number. The numbers count from 0, with no gap."""
 
+    def __init__(self, recipe: Recipe, name: str, method: str, takes_lists: bool = False) -> None:
+        super().__init__(recipe, name, method)
+        self._takes_lists = takes_lists
+
     def groups(self) -> Groups:
         return grouped(self.of_every_record)
 
@@ -105,7 +109,7 @@ class ColumnValues(ScannedColumn):
         if len(arrays := [own for own in columns if isinstance(own, np.ndarray) and own.ndim == 1]) == len(columns):
             codes: Array = np.unique(np.concatenate(arrays), return_inverse=True)[1]
             return codes
-        if self._method != "batch_by" and any(isinstance(column, Ragged) for column in columns):
+        if not self._takes_lists and any(isinstance(column, Ragged) for column in columns):
             raise UsageError(
                 f"{self._method} needs one value in each row, and {self._name!r} holds lists of them: "
                 "map each to one value, such as its rarest label"
