@@ -44,7 +44,7 @@ from feedline.formats.tfrecord.writer import framed as tf_record
 from feedline.storage.crc32c import masked_crc_of
 from feedline.vision.encoded import EncodedImages
 from feedline.vision.jpeg import index as crop_index
-from feedline.vision.jpeg.tables import PAIRED_FROM_BYTES
+from feedline.vision.jpeg.tables import JOINED_FROM_BYTES
 
 #: By name: the function that makes the Subject in a folder, and its share of the inputs.
 SUBJECTS = {}
@@ -150,7 +150,7 @@ def large_jpegs():
         encode(noise, quality=95, restart_marker_blocks=3),
         encode(np.tile(noise, (2, 2, 1))[:, :270] // 4, quality=80, optimize=True),
     ]
-    assert min(map(len, files)) >= PAIRED_FROM_BYTES
+    assert min(map(len, files)) >= JOINED_FROM_BYTES
     return files
 
 

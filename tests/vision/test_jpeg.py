@@ -18,7 +18,7 @@ from feedline.vision.encoded import EncodedImages
 from feedline.vision.jpeg import index as crop_index
 from feedline.vision.jpeg.index import build_crop_indexes
 from feedline.vision.jpeg.sequential import BY_INDEX, IN_SEQUENCE, NOT_DECODED
-from feedline.vision.jpeg.tables import PAIRED_FROM_BYTES
+from feedline.vision.jpeg.tables import JOINED_FROM_BYTES
 
 PROGRESSIVE = b"\xff\xc2"
 
@@ -32,7 +32,7 @@ def indexed(data, budget=crop_index.SIZE_BUDGET):
 
 def long_enough_to_pair(data):
     """With a comment, so that the decoder takes two symbols at a time as it does in photographs."""
-    return data[:2] + b"\xff\xfe" + (PAIRED_FROM_BYTES + 2).to_bytes(2) + bytes(PAIRED_FROM_BYTES) + data[2:]
+    return data[:2] + b"\xff\xfe" + (JOINED_FROM_BYTES + 2).to_bytes(2) + bytes(JOINED_FROM_BYTES) + data[2:]
 
 
 @settings(max_examples=700)
@@ -47,6 +47,33 @@ def test_any_crop_of_any_usual_jpeg(data, budget, seed):
             crop, way = decode_crop(given_blobs, top, left, bottom, right)
             assert np.array_equal(crop, whole[top:bottom, left:right])
             assert way == (BY_INDEX if given_blobs.crop_index_or_blanks().lengths[0] else IN_SEQUENCE) or width < 5
+
+
+SPOILT_INDEXES = {"whole": lambda i: i, "none": lambda i: i[:0], "wrong": lambda i: np.roll(i, 8)}
+
+
+@settings(max_examples=150)
+@given(
+    st.lists(st.tuples(jpegs() | jpegs().map(long_enough_to_pair), st.sampled_from(list(SPOILT_INDEXES))), min_size=1),
+    st.integers(0, 9999),
+)
+def test_images_that_are_read_side_by_side_leave_each_other_alone(files, seed):
+    rng = np.random.default_rng(seed)
+    files = [files[at] for at in rng.integers(len(files), size=7)]  # with repeats, which share their tables
+    indexes = [SPOILT_INDEXES[kind](indexed(data, 20).crop_index[0]) for data, kind in files]
+    blobs = Blobs(Blobs.from_rows([data for data, _ in files]).data, Ragged.from_rows(indexes))
+    images, rows = EncodedImages(blobs, "RGB", orient=True), slice(0, len(files))
+    boxes = np.array([random_box(rng, *size) for size in images.sizes])
+    layout = images.cover(boxes)
+    pixels = images.load(rows, np.empty(layout.items(rows), np.uint8))
+    for row, ((data, _), (top, left, bottom, right)) in enumerate(zip(files, boxes, strict=True)):
+        assert np.array_equal(layout.view(pixels, rows, row), pillow_rgb(data)[top:bottom, left:right])
+        assert images.ways[row] != NOT_DECODED or images.sizes[row, 1] < 5
+
+    resize = V.Resize((20, 24), "bilinear")
+    batch = next(iter(fl.from_arrays({"image": blobs}).map([V.Decode(), resize, V.ToTensor()]).batch(len(files))))
+    for found, (data, _) in zip(batch["image"], files, strict=True):
+        assert np.array_equal(found, V.Compose([V.ToHWC("HWC"), resize, V.ToTensor()])(pillow_rgb(data)))
 
 
 @pytest.mark.slow

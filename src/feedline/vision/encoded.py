@@ -17,11 +17,11 @@ from feedline.core.ragged import Array, Ragged
 from feedline.core.schema import Field, field_of
 from feedline.vision import pillow
 from feedline.vision.images import MAX_PIXELS, Images, Layout, check_size
+from feedline.vision.jpeg.chunks import decode_chunk
 from feedline.vision.jpeg.header import MAX_COMPONENTS, MAX_HALVINGS, halved, read_headers
 from feedline.vision.jpeg.orientation import TURNS, Turn, read_orientation
 from feedline.vision.jpeg.progressive import decode_progressive
-from feedline.vision.jpeg.resized import decode_and_render
-from feedline.vision.jpeg.sequential import IN_SEQUENCE, NOT_DECODED, decode_sequential
+from feedline.vision.jpeg.sequential import IN_SEQUENCE, NOT_DECODED
 from feedline.vision.kernels.colour import WHITE, grey
 from feedline.vision.kernels.simd import RGB
 from feedline.vision.png import Png, read_png
@@ -125,10 +125,10 @@ class EncodedImages(Images):
     def load_resized(self, arguments: tuple[Any, ...], out: Array, offsets: Array) -> list[int] | None:
         if self._mode != "RGB" or 2 * np.count_nonzero(self.headers["is_sequential"]) <= len(self.headers):
             return None
-        space = memory.empty((np.diff(self._layout.offsets).max(),), np.uint8)
+        space = memory.empty((2 * np.diff(self._layout.offsets).max(),), np.uint8)
         own = (self.files.values, self.files.offsets, self.headers, self.indexes.values, self.indexes.offsets)
-        wanted = (self.stored_boxes, self.turn_flags, space, self.ways, *arguments, out, offsets)
-        left = self._call(decode_and_render, *own, *wanted)
+        wanted = (self.stored_boxes, self.turn_flags, space, self.ways, (*arguments, out, offsets))
+        left = self._call(decode_chunk, *own, *wanted)
         self._has_tried_resized = True
         return None if left is None else self._undecoded(slice(0, len(self.ways)))
 
@@ -136,8 +136,8 @@ class EncodedImages(Images):
         """None if a library must stand in, which it cannot do for a draft."""
         if self.is_draft:
             return kernel(*arguments)
-        # That kernel holds the decoder too, which need not be compiled twice.
-        is_spare = self._has_tried_resized and kernel is decode_sequential
+        # The kernel that resizes holds the decoder too, which need not be compiled twice.
+        is_spare = self._has_tried_resized and kernel is decode_chunk
         return (call_if_cached if is_spare else call_if_compiled)(kernel, *arguments)
 
     def _load(self, rows: slice, space: Array, call: Any) -> Array:
@@ -155,8 +155,8 @@ class EncodedImages(Images):
         files, indexes, ends = self.files, self.indexes, slice(rows.start, rows.stop + 1)
         rgb = space if self.channels == RGB else memory.empty((RGB * len(space),), np.uint8)
         own = (files.values, files.offsets[ends], self.headers[rows], indexes.values, indexes.offsets[ends])
-        wanted = (self.stored_boxes[rows], self.turn_flags[rows], rgb, self.ways[rows])
-        if (left := call(decode_sequential, *own, *wanted)) is None:
+        wanted = (self.stored_boxes[rows], self.turn_flags[rows], rgb, self.ways[rows], None)
+        if (left := call(decode_chunk, *own, *wanted)) is None:
             left, self._has_stood_in = rows.stop - rows.start, True
         for row in self._undecoded(rows) if left else ():
             start = self._layout.items(slice(rows.start, row)) * RGB // self.channels

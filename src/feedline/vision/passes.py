@@ -168,7 +168,7 @@ class GeometryPass(KernelPass):
             move(pixels, regions, windows, self._border, fill, copies, *self._arithmetic, self.planar, out)
 
     def render_arguments(self) -> tuple[Any, ...] | None:
-        """Once it is prepared, those of `decode_and_render` from `regions` to `planar`, if that can do this pass."""
+        """Once it is prepared, those of `render` that `decode_chunk` passes on, if that can do this pass."""
         if not self._filter or self.is_exact or self.dtype != FLOAT32:
             return None
         return self.source.regions, self._windows, self._filter, self.rounds, *self._arithmetic, self.planar

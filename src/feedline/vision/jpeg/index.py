@@ -12,7 +12,7 @@ import numpy as np
 from feedline.core.jit import inlined, kernel, load_word, store_word
 from feedline.core.ragged import Array, Ragged, offsets_of
 from feedline.vision.jpeg.bits import is_image_end, unstuff
-from feedline.vision.jpeg.blocks import PREDICTORS, read_mcus, scan_for
+from feedline.vision.jpeg.blocks import PREDICTORS, end_run, read_run, scan_for, start_run
 from feedline.vision.jpeg.header import MARKER, MAX_COMPONENTS, RESTART_MARKERS, RST0, mcu_grid, read_headers
 from feedline.vision.jpeg.huffman import BAD
 from feedline.vision.jpeg.planes import Area
@@ -103,7 +103,7 @@ def _build(data: Array, headers: Array, row: int, index: Array) -> int:
     segments = min(mcu_columns, len(index) // (CHECKPOINT_BYTES * mcu_rows) - 1)
     if segments < 1 or len(data) >= MAX_FILE_BYTES or header.restart_interval % mcu_columns:
         return 0
-    scan = scan_for(data, header, tables_for(data, header, True), Area(0, 0, 0, 0, 0, 0))
+    scan = scan_for(data, headers[row : row + 1], tables_for(data, header, True, False), Area(0, 0, 0, 0, 0, 0))
     stream, predictors = scan.stream, scan.predictors
 
     at = header.scan
@@ -121,7 +121,9 @@ def _build(data: Array, headers: Array, row: int, index: Array) -> int:
             column = 0
             for segment in range(segments + 1):
                 stop = segment_start(segment, segments, mcu_columns)
-                position = read_mcus(data, header, scan, position, 8 * size, column, stop, PREDICTORS)
+                start_run(scan, position, column, stop, PREDICTORS)
+                read_run(scan)
+                position = end_run(scan, 8 * size)
                 if position == BAD or not _fit_checkpoint(predictors):
                     return 0
                 stored_at += _stuffed_size(stream[counted : position >> 3])

@@ -6,6 +6,7 @@ from llvmlite import ir
 from numba import types
 
 from feedline.core.jit import intrinsic, pointer_to
+from feedline.core.vectors import LANES, broadcast
 
 #: How many bytes `copy_and_find` takes at once.
 SEARCH_BYTES = 32
@@ -53,6 +54,18 @@ def word_at(_: Any, address: Any, number: Any) -> Any:
         return builder.load_atomic(builder.gep(first, [args[1]]), "monotonic", 8)
 
     return types.int64(types.int64, types.int64), emit
+
+
+@intrinsic
+def count_up_to(_: Any, address: Any, most: Any) -> Any:
+    """How many of the LANES int32 items at `address` are at `most` that."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        items = builder.load(builder.inttoptr(args[0], ir.VectorType(args[1].type, LANES).as_pointer()), align=4)
+        flags = builder.bitcast(builder.icmp_signed("<=", items, broadcast(builder, args[1])), ir.IntType(LANES))
+        return builder.zext(builder.ctpop(flags), ir.IntType(64))
+
+    return types.int64(types.int64, types.int32), emit
 
 
 @intrinsic
