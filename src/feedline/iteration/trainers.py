@@ -52,6 +52,9 @@ class DataLoaderInterface(ABC):
         """The rest of this epoch, from `step` on."""
 
     @abstractmethod
+    def _align_lightning(self) -> None: ...
+
+    @abstractmethod
     def _is_iterating(self, epoch: int) -> bool: ...
 
     @property
@@ -61,6 +64,7 @@ class DataLoaderInterface(ABC):
         def set_epoch(epoch: int) -> None:
             if not self._is_iterating(epoch):
                 self.set_epoch(epoch)
+                self._align_lightning()
             elif "lightning" in sys._getframe(1).f_globals["__name__"].partition(".")[0]:
                 # It has taken a batch before naming the epoch, so the loader has no length, and it stays one ahead.
                 self._is_read_ahead = True
