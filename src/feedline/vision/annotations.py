@@ -163,7 +163,9 @@ def _as_masks(column: Column) -> list[Array]:
 
 def _moved_maps(role: str, masks: list[Array], program: Program, sizes: Array) -> Column:
     """Move masks of which each image has one."""
-    return _moved(role, DecodedImages(masks), np.arange(len(masks)), program, sizes, program.fixed_size)
+    # The size of its image tells where the channels of a mask are.
+    planar = masks[0].shape[:2] != tuple(sizes[0]) if masks[0].shape[1:] == tuple(sizes[0]) else None
+    return _moved(role, DecodedImages(masks, planar), np.arange(len(masks)), program, sizes, program.fixed_size)
 
 
 def _moved_planes(role: str | None, masks: list[Array], program: Program, sizes: Array) -> Ragged:
