@@ -103,3 +103,10 @@ def test_an_array_that_nothing_explains_is_refused_with_the_line_to_type():
     assert np.array_equal(V.Rescale(2)(pixels), pixels * 2.0)
     assert np.array_equal(V.Compose([V.ToHWC(old_layout="HWC"), FLIP])(pixels), pixels[:, ::-1])
     assert np.array_equal(mapped([pixels], [V.ToCHW(old_layout="CHW"), FLIP])[0], pixels[..., ::-1])
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 3), (4, 4, 3), (4, 6, 3)])
+def test_a_tiny_rgb_array_has_its_channels_last(shape):
+    pixels = noise(*shape)
+    assert np.array_equal(V.ToCHW()(pixels), pixels.transpose(2, 0, 1))
+    assert np.array_equal(mapped([pixels], FLIP)[0], pixels[:, ::-1])

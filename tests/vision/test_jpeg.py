@@ -49,7 +49,7 @@ def test_any_crop_of_any_usual_jpeg(data, budget, seed):
             assert way == (BY_INDEX if given_blobs.crop_index_or_blanks().lengths[0] else IN_SEQUENCE) or width < 5
 
 
-SPOILT_INDEXES = {"whole": lambda i: i, "none": lambda i: i[:0], "wrong": lambda i: np.roll(i, 8)}
+SPOILT_INDEXES = {"whole": lambda i: i, "none": lambda i: i[:0], "half": lambda i: i * (np.arange(len(i)) < len(i) / 2)}
 
 
 @settings(max_examples=150)

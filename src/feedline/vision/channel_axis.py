@@ -11,7 +11,8 @@ from feedline.core.image_layout import given_layouts, is_planar
 from feedline.core.pictures import is_pil_image
 from feedline.core.ragged import Array, Ragged
 
-USUAL_CHANNELS = (1, 3, 4)
+RGB = 3
+USUAL_CHANNELS = (1, RGB, 4)
 
 
 def planar_by_shape(shape: tuple[int, ...]) -> bool | None:
@@ -39,7 +40,10 @@ def planar_rows(column: Column, arrays: Array | Sequence[Any], default: bool | N
     for known in (_only(others), is_planar.get(), _only(earlier), _planar_by_storage(column), default):
         if known is not None:
             return [known if planar is None else planar for planar in found]
-    row = found.index(None)
+    # A tiny RGB image is common, and a channels-first grey or RGBA image that is three pixels wide is not.
+    shapes = {row: arrays[row].shape for row, planar in enumerate(found) if planar is None}
+    if (row := next((row for row, shape in shapes.items() if shape[-1] != RGB or shape[-3] == RGB), None)) is None:
+        return list(map(bool, found))
     cause = (
         f"an image shaped {tuple(arrays[row].shape[-3:])} may have its channels first or last: start the ops with "
         'ToHWC(old_layout="HWC") if they are last, or with ToCHW(old_layout="CHW") if they are first'
