@@ -11,8 +11,8 @@ from feedline.storage.local import syscalls
 
 #: The first guess at a file's size. Pages that are never written cost nothing.
 USUAL_BYTES = 192 << 10
-#: A thread whose last files were larger guesses up to this, since outgrowing a guess costs a copy.
-MAX_GUESS_BYTES = 8 * USUAL_BYTES
+#: A thread whose last files were larger guesses up to this for them all, since outgrowing a guess costs a copy.
+MAX_GUESS_BYTES = 256 << 20
 _FAILED = -1
 _last = threading.local()
 
@@ -24,8 +24,8 @@ def read_whole_files(folder: bytes, names: Ragged, most_bytes: int, opened: int)
     caller must then find out which.
     """
     offsets, prefix = np.zeros(len(names) + 1, np.int64), np.frombuffer(folder, np.uint8)
-    guess = min(max(getattr(_last, "mean_bytes", 0) * 5 // 4, USUAL_BYTES), MAX_GUESS_BYTES)
-    out, done = memory.empty((len(names) * guess,), np.uint8), 0
+    guess = max(min(len(names) * getattr(_last, "mean_bytes", 0) * 5 // 4, MAX_GUESS_BYTES), len(names) * USUAL_BYTES)
+    out, done = memory.empty((guess,), np.uint8), 0
     while True:
         done, wanted = _read(prefix, names.values, names.offsets, done, most_bytes, opened, out, offsets)
         if wanted == _FAILED:
