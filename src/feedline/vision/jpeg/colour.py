@@ -5,13 +5,17 @@ Every array here has room for whole vectors past its last sample.
 
 from typing import Any
 
-from feedline.core.jit import helper, inlined
+import numpy as np
+
+from feedline.core.jit import helper, inlined, prefetch
 from feedline.core.ragged import Array
 from feedline.core.vectors import LANES
 from feedline.vision.jpeg.idct import MIDDLE_LEVEL
 from feedline.vision.kernels.integers import SHORT_LANES, load_integers, load_shorts, store_levels, store_shorts
 from feedline.vision.kernels.simd import RGB
 
+#: A large box is not in the CPU's cache, and a store must first fetch its line.
+_PREFETCH_AHEAD = 4096
 FACTOR_BITS = 16
 _HALF = 1 << (FACTOR_BITS - 1)
 # JFIF's factors, to the five decimals that libjpeg has.
@@ -72,6 +76,7 @@ def level_across(own: Any, other: Any, bias: int) -> Any:
 @helper
 def to_rgb(first: Array, second: Array, third: Array, is_ycbcr: bool, count: int, out: Array) -> None:
     for x in range(0, count, LANES):
+        prefetch(np.int64(out.ctypes.data) + RGB * x + _PREFETCH_AHEAD)
         planes = load_integers(first, x), load_integers(second, x), load_integers(third, x)
         store_levels(out, RGB * x, from_ycbcr(planes[0], planes[1], planes[2]) if is_ycbcr else planes)
 
