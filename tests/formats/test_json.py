@@ -108,6 +108,19 @@ def test_converting_stores_the_same_values_or_refuses(tmp_path, odd):
         assert rows(fl.convert(dataset.filter(lambda row: row["chat"] == []), tmp_path / "some")) == records[::3]
 
 
+@pytest.mark.parametrize("odd", ['""', '"é\\n\\u00e9\\ud83d\\ude00\\u0000"', '"2020-01-01"', "null", "7", '"\\ud800"'])
+def test_converting_stores_the_same_text_or_refuses(tmp_path, odd, monkeypatch):
+    monkeypatch.setattr("feedline.formats.text.json_index.SAMPLED_BYTES", 0)  # so the sample misses the odd record
+    lines = [f'{{"text": {odd if n == 1001 else json.dumps("ab" * (n % 4))}, "n": {n}}}' for n in range(9000)]
+    dataset = fl.open(written(tmp_path / "a.jsonl", "\n".join(lines).encode()))
+    assert dataset.schema["text"] == fl.Field("text")
+    if odd in ("null", "7", '"\\ud800"'):
+        with pytest.raises(fl.FeedlineError, match="line 1002"):
+            fl.convert(dataset, tmp_path / "shards")
+    else:
+        assert rows(fl.convert(dataset, tmp_path / "shards", shards=3)) == list(map(json.loads, lines))
+
+
 def test_columns_fields_and_stand_ins(tmp_path):
     path = written(tmp_path / "a.jsonl", [*RECORDS[:2], {"meta": None}])
     dataset = fl.open(path, columns=["meta.lang", "meta.n", "maybe"], nulls={"maybe": -1, "meta.n": 7})

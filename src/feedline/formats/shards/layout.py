@@ -99,6 +99,10 @@ def _parts(name: str, field: Field) -> list[Part]:
 
 def split(column: Any, field: Field) -> list[Array | Ragged]:
     """The parts of a column that has the form of `field`. For an object column, see `split_objects`."""
+    if field == TEXT and isinstance(column, pa.LargeStringArray):
+        _, ends, text = column.buffers()
+        offsets = np.frombuffer(ends, np.int64, len(column) + 1, column.offset * np.int64().itemsize)
+        return [Ragged(np.frombuffer(text, np.uint8)[offsets[0] : offsets[-1]], offsets - offsets[0])]
     if field == TEXT:
         try:
             encoded = list(map(str.encode, column))

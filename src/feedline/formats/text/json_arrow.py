@@ -1,6 +1,6 @@
 """Parses JSON straight into Arrow arrays, for a conversion to shards that no Python code sees.
 
-That is several times as fast as building dicts and lists only to take them apart again, and needs no GIL. It is used
+That is several times as fast as building dicts, lists and strings only to take them apart again, and needs no GIL. It is used
 only for chunks where it gives exactly the same values: any other chunk is left to the ordinary parser.
 """
 
@@ -12,11 +12,11 @@ from pyarrow import compute, json, types
 from feedline.core import from_arrow
 from feedline.core.columns import Columns
 from feedline.core.ragged import Ragged
-from feedline.core.schema import Schema
+from feedline.core.schema import OBJECT, TEXT, Schema
 
 
 def parse_to_arrow(lines: Ragged, schema: Schema, kinds: dict[str, Any]) -> Columns | None:
-    """Columns of the plain types `kinds`, with Arrow arrays for the objects of `schema`. None if it cannot be sure."""
+    """Columns of the plain types `kinds`, with Arrow arrays for objects and text. None if it cannot be sure."""
     try:
         expected = pa.schema([(name, _parsed_type(kind)) for name, kind in kinds.items()])
         reading = json.ReadOptions(use_threads=False, block_size=len(lines.values) + 1)
@@ -30,7 +30,7 @@ def parse_to_arrow(lines: Ragged, schema: Schema, kinds: dict[str, Any]) -> Colu
         return None
     plain = {name: from_arrow.as_type(array, kinds[name]) for name, array in arrays.items()}
     return {
-        name: array if schema[name].dtype == "object" else from_arrow.to_column(array, schema[name])
+        name: array if schema[name] in (OBJECT, TEXT) else from_arrow.to_column(array, schema[name])
         for name, array in plain.items()
     }
 

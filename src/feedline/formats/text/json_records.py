@@ -16,7 +16,7 @@ from feedline.core.columns import Column, Columns, fresh
 from feedline.core.errors import DataError, RowError, UsageError, check_columns, each
 from feedline.core.ragged import Ragged
 from feedline.core.random import digest
-from feedline.core.schema import OBJECT, Field, Schema
+from feedline.core.schema import OBJECT, TEXT, Field, Schema
 from feedline.core.source import Picks
 from feedline.formats.text.files import checked_encoding
 from feedline.formats.text.json_index import are_whole, index_json, kinds_in
@@ -149,9 +149,10 @@ class JsonRecords(TextRecords):
         return super().fingerprint() if self._field is None else digest(super().fingerprint(), self._field)
 
     def for_shards(self, stored: Schema) -> "JsonRecords":
-        """The same records for `convert` to store unchanged as `stored`. Object columns may come as Arrow arrays."""
+        """The same records for `convert` to store unchanged as `stored`. Objects and text may be Arrow arrays."""
         source = copy.copy(self)
-        if OBJECT in self._schema.values() and stored == self._schema:
+        has_gaps = any(has_nulls(column.kinds) for column in self._columns.values())  # Arrow's parser would give up
+        if {OBJECT, TEXT} & set(self._schema.values()) and stored == self._schema and not has_gaps:
             source._stored_types = {
                 name: stored[name].arrow_type if column.field == OBJECT or not column.typed else column.typed.type
                 for name, column in self._columns.items()
