@@ -212,3 +212,7 @@ def test_gpu(run):
 
 def test_hand_written_parts_are_timed_against_the_plain_way(run):
     assert_lines(run("hand_written"), "clicks # # #", "progressive # # #")
+
+
+def test_command_line(run):
+    assert_lines(run("command_line", "jpegs"), "jpegs # records # records", "convert # s # s", "index --crops # s # s")

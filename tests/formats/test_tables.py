@@ -108,3 +108,24 @@ def test_a_cast_that_cannot_work_and_a_field_that_was_not_opened_say_what_to_do(
         fl.open(tmp_path).cast(at="int64").select("at").batch(1).loader().peek()
     with pytest.raises(fl.UsageError, match="columns="):
         fl.open(tmp_path).select("meta.lang")
+
+
+@pytest.mark.parametrize("write", [feather.write_feather, parquet.write_table])
+@pytest.mark.parametrize("left_out", [[], ["bytes"]])
+@pytest.mark.parametrize("nulls", [{}, {"note": "none", "score": 0.5}])
+def test_converting_writes_the_same_bytes_with_and_without_python(tmp_path, write, left_out, nulls):
+    is_valid = pa.array([n % 3 > 0 for n in range(COUNT)]).buffers()[1]
+    hidden = {"note": pa.array(["secret"] * COUNT), "score": pa.array([1.5] * COUNT), "ok": pa.array([True] * COUNT)}
+    table = TABLE.drop_columns(left_out).append_column("chat", [[[{"role": "é", "n": n}] * n for n in range(COUNT)]])
+    for name, array in hidden.items():  # Arrow lets any value lie under a null
+        table = table.append_column(name, pa.Array.from_buffers(array.type, COUNT, [is_valid, *array.buffers()[1:]]))
+    write(table, tmp_path / "table")
+    dataset = fl.open(tmp_path / "table", nulls=nulls).shuffle()
+    direct = fl.convert(dataset, tmp_path / "direct", shards=2)
+    fl.convert(dataset.map(lambda same: same, on="flag").cast(direct.schema), tmp_path / "mapped", shards=2)
+    for shard in (tmp_path / "direct").glob("*.arrow"):
+        assert shard.read_bytes() == (tmp_path / "mapped" / shard.name).read_bytes()
+    for row in direct:
+        expected = table.slice(int(row["id"]), 1).to_pylist()[0]
+        for name in ("text", "chat", "maybe", "struct", *hidden):
+            assert row[name] == (nulls.get(name) if expected[name] is None else expected[name])

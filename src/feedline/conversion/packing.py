@@ -16,12 +16,15 @@ from feedline.core.numbers import BFLOAT16
 from feedline.core.schema import BYTES, Field, Schema, conform
 from feedline.core.source import nested_in
 from feedline.formats.shards import layout
+from feedline.formats.shards.manifest import HIDDEN
 from feedline.formats.shards.objects import TypeTooNarrow, split_objects, with_arrow_type
 from feedline.plan.chunk import Chunk
 from feedline.plan.pipeline import Pipeline
 from feedline.plan.stages.columns import Stage
 from feedline.storage.checksum import checksums
 from feedline.vision.jpeg.index import build_crop_indexes
+
+CHECKSUMS = f"{HIDDEN}.checksums"
 
 
 def schema_to_write(schema: Schema, format: str, pipeline: Pipeline, probes: Sequence[Chunk]) -> Schema:
@@ -87,8 +90,8 @@ class Pack(Conform):
                 blobs = column if isinstance(column, Blobs) else Blobs.from_rows(list(column))
                 column = Blobs(blobs.data, build_crop_indexes(blobs.data))
             parts += self._split_objects(name, column) if field.dtype == "object" else layout.split(column, field)
-        parts.append(np.stack([checksums(part) for part in parts], axis=1))
-        return {str(number): part for number, part in enumerate(parts)}
+        sums = np.stack([checksums(part) for part in parts], axis=1)
+        return {str(number): part for number, part in enumerate(parts)} | {CHECKSUMS: sums}
 
     def _split_objects(self, name: str, values: Any) -> list[Any]:
         try:

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 import feedline
-from feedline.conversion.packing import Conform
+from feedline.conversion.packing import CHECKSUMS, Conform
 from feedline.core.columns import Blobs, Column
 from feedline.core.own_code import OwnCodePickler
 from feedline.core.ragged import Array, Ragged
@@ -53,6 +53,8 @@ def row_fingerprints(chunk: Chunk) -> Array:
     result = chunk.picks.keys()
     for indices in chunk.numbering:
         result = derive(result, indices)
+    if CHECKSUMS in chunk.rows:  # they cover every value already
+        return derive(result, checksums(np.asarray(chunk.rows[CHECKSUMS])))
     for name, column in chunk.rows.items():
         result = derive(derive(result, key_of(name)), _fingerprints(column))
     return result

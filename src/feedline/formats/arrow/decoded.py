@@ -107,7 +107,7 @@ class DecodedGroups:
         for _ in self._loading(numbers[~self._is_kept[numbers]], numbers):
             yield
 
-    def take(self, groups: Array, rows: Array) -> list[Any]:
+    def take(self, groups: Array, rows: Array, uses_codes: bool) -> list[Any]:
         """Each column's plain array, or CodedText, whose item i is `rows[i]` of the row group `groups[i]`."""
         guard()
         numbers, which = np.unique(groups, return_inverse=True)
@@ -116,7 +116,7 @@ class DecodedGroups:
             is_all_kept = self._is_kept[numbers].all()
             held, layouts = self._kept[numbers], self._layouts[numbers]
         if is_all_kept:
-            return self._gather(held, layouts, which, rows, uses_codes=True)
+            return self._gather(held, layouts, which, rows, uses_codes)
         self._note_repeats(int((self._was_kept[numbers] & ~self._is_kept[numbers]).sum()))
         del held
         parts, places = [], []

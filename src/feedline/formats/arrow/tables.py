@@ -1,5 +1,6 @@
 """The Source for Parquet and Arrow files."""
 
+import copy
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from functools import partial
@@ -17,13 +18,14 @@ from feedline.core.lazy import lazy
 from feedline.core.prefetchable import Prefetchable, PrefetchLimits, Ranges
 from feedline.core.ragged import Array, Ragged
 from feedline.core.random import digest
-from feedline.core.schema import BYTES, OBJECT, Field, Schema
+from feedline.core.schema import BYTES, OBJECT, TEXT, Field, Schema
 from feedline.core.source import Picks, Source
 from feedline.formats.arrow import scans
 from feedline.formats.arrow.decoded import DecodedGroups
 from feedline.formats.arrow.footers import TableFormat, naming_damage
 from feedline.formats.arrow.partitions import partition_columns
 from feedline.formats.arrow.row_groups import RowGroups
+from feedline.formats.arrow.storable import storable
 from feedline.formats.arrow.vocabulary import CodedText
 from feedline.formats.common.target import Target
 from feedline.formats.files.loose_files import read_within
@@ -60,6 +62,7 @@ class Tables(Source, Prefetchable):
         self.default_locality = groups.default_locality
         if groups.is_large:
             self.version_1_files = groups.file_bounds, REMOTE_LOCALITY if groups.are_remote else None
+        self._as_arrays: list[str] = []
         self._decoded: dict[tuple[str, ...], DecodedGroups] = {}
         if not (groups.are_remote or groups.is_large or groups.mapped):
             groups.indexes.disk.wanted += 2 * int(groups.sizes.sum())
@@ -125,6 +128,21 @@ class Tables(Source, Prefetchable):
         if decoded := self._decoded_of(self.names if columns is None else columns):
             yield from decoded.fetch(np.unique(records.cut_at(self._groups.bounds)[0]))
 
+    def for_shards(self, stored: Schema) -> "Tables":
+        """The same rows for `convert` to store unchanged as `stored`. Objects and text may be Arrow arrays."""
+        if BYTES in stored.values():  # its rows are fingerprinted before they are packed
+            return self
+        source = copy.copy(self)
+        source._as_arrays = [
+            name
+            for name, column in self._columns.items()
+            if (field := self.schema[name]) == stored.get(name)
+            and (field == TEXT or stored[name].arrow_type == column.type)
+            and not (column.stand_in is not None and pa.types.is_nested(column.type))
+        ]
+        source._decoded = self._decoded
+        return source
+
     def read(self, picks: Picks, columns: Sequence[str] | None) -> Columns:
         names, schema = self.names if columns is None else columns, self.schema
         groups = self._groups.bounds.searchsorted(picks.indices, "right") - 1
@@ -134,9 +152,15 @@ class Tables(Source, Prefetchable):
             arrays = {name: pa.nulls(0, self._columns[name].type) for name in names}
         elif decoded := self._decoded_of(names):
             with mapped.reading(files) if mapped else nullcontext():
-                taken = decoded.take(groups, picks.indices - self._groups.bounds[groups])
+                taken = decoded.take(groups, picks.indices - self._groups.bounds[groups], not self._as_arrays)
             arrays |= zip(self._stored(names), taken, strict=True)
-        return {name: self._column(arrays[name], self._columns[name], schema[name], files) for name in names}
+        stored = {
+            name: storable(self._columns[name].filled(arrays[name])) for name in self._as_arrays if name in arrays
+        }
+        return {
+            name: stored.get(name) or self._column(arrays[name], self._columns[name], schema[name], files)
+            for name in names
+        }
 
     def _stored(self, names: Sequence[str]) -> tuple[str, ...]:
         return tuple(sorted(set(names).difference(self._keys)))

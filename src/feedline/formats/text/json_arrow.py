@@ -1,7 +1,7 @@
 """Parses JSON straight into Arrow arrays, for a conversion to shards that no Python code sees.
 
-That is several times as fast as building dicts, lists and strings only to take them apart again, and needs no GIL. It is used
-only for chunks where it gives exactly the same values: any other chunk is left to the ordinary parser.
+That is several times as fast as building dicts, lists and strings only to take them apart again, and needs no GIL.
+It is used only for chunks where it gives exactly the same values: any other chunk is left to the ordinary parser.
 """
 
 from typing import Any

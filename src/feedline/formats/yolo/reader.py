@@ -113,5 +113,5 @@ class Yolo(ImageFiles):
         for one, mask in zip(objects, drawn, strict=True):
             if not one.points or self._config.keypoints:
                 raise DataError("an object has a box and no polygon: open it without masks=True")
-            masks.draw(json.dumps([(np.reshape(one.points, (-1, 2)) * size[::-1]).ravel().tolist()]), mask)
+            masks.draw(json.dumps([(np.reshape(one.points, (-1, 2)) * size[::-1]).ravel().tolist()]).encode(), mask)
         return drawn
