@@ -31,7 +31,7 @@ Job = Callable[[], object]
 
 #: Set to 0, every kernel is compiled by the process that calls it, when it is called.
 SWITCH = "FEEDLINE_COMPILE_IN_BACKGROUND"
-_LONGEST_WAIT_AT_EXIT = 15  # seconds
+_LONGEST_WAIT_AT_EXIT = 30  # seconds
 _START = "import sys; sys.path[:] = sys.argv[1:]; from feedline.core.background import serve; serve()"
 
 _lock = threading.Lock()
@@ -45,7 +45,7 @@ def call_if_compiled(kernel: Callable[..., Result], *arguments: Any) -> Result |
     try:
         return _call_without_compiling(kernel, *arguments)
     except NotCompiled as miss:
-        if _is_in_hand(partial(compile_variant, miss.variant), miss.path):
+        if _is_in_hand(partial(compile_variant, miss.variant), miss.path, has_stand_in=True):
             return None
     return kernel(*arguments)  # no child could compile it, and any error is raised here
 
@@ -89,7 +89,7 @@ def _start_expected(folder: Path) -> None:
 kernel_cache.before_compiling.append(_start_expected)
 
 
-def _is_in_hand(job: Job, result: Path) -> bool:
+def _is_in_hand(job: Job, result: Path, has_stand_in: bool = False) -> bool:
     """Start a child for it, once, unless another process on the host has one. Returns whether any is at work."""
     if os.environ.get(SWITCH) == "0" or not sys.executable:
         return False
@@ -100,7 +100,10 @@ def _is_in_hand(job: Job, result: Path) -> bool:
         try:
             with claim.open("ab") as file:
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)  # the child inherits it, and holds it for life
-                jobs: list[Job] = [_hurry, job, partial(os.unlink, claim)]
+                # Where cores are few, the kernels that the first batch waits for come before one that has a stand-in.
+                earlier = [other for other, child in _children.items() if child.returncode is None]
+                waits = has_stand_in and len(earlier) + 1 >= (os.cpu_count() or 1)
+                jobs: list[Job] = [_hurry, partial(_wait_for, earlier * waits), job, partial(os.unlink, claim)]
                 _children[claim] = start_child(jobs, {}, pass_fds=[file.fileno()], stderr=subprocess.DEVNULL)
         except OSError as error:
             return isinstance(error, BlockingIOError)
@@ -183,6 +186,12 @@ def _hurry() -> None:
     """A child that lives for seconds need not collect garbage, nor let Numba import SciPy, which no kernel uses."""
     gc.disable()
     sys.modules.setdefault("scipy", None)  # type: ignore[arg-type]
+
+
+def _wait_for(claims: Sequence[Path]) -> None:
+    for claim in claims:
+        with suppress(FileNotFoundError), claim.open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH)
 
 
 def compile_variant(variant: Variant) -> None:
