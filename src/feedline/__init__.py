@@ -10,7 +10,7 @@ from feedline.engine.padding import Padding
 from feedline.loader import Loader
 from feedline.opening import from_arrays, from_generator, from_items, from_source, open
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "DataError",
