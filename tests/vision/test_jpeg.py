@@ -1,5 +1,7 @@
 """Decoding a crop, with an index or without, equals the crop of Pillow's full decode."""
 
+from contextlib import suppress
+
 import numpy as np
 import pytest
 from crops import decode_crop, random_box
@@ -176,6 +178,22 @@ def test_mutated_input_never_takes_a_kernel_out_of_bounds(target):
             except (fl.DataError, RowError):
                 refused += 1
     assert refused > 10 or target == "index"
+
+
+@pytest.mark.parametrize("budget", [0, 20])
+def test_a_damaged_image_leaves_the_one_beside_it_whole(budget):
+    rng, good = np.random.default_rng(0), long_enough_to_pair(encode(picture(90, 130), quality=95))
+    index, box = indexed(good, budget).crop_index[0], [20, 30, 70, 99]
+    for _ in range(200):
+        bad = bytearray(good)
+        bad[rng.integers(good.index(b"\xff\xda") + 14, len(good) - 2)] = rng.integers(256)
+        files = [good, bytes(bad), good, bytes(bad), good]
+        images = EncodedImages(Blobs(Blobs.from_rows(files).data, Ragged.from_rows([index] * 5)), "RGB", orient=True)
+        layout, rows = images.cover(np.array([box] * 5)), slice(0, 5)
+        with suppress(RowError):
+            images.load(rows, pixels := np.empty(layout.items(rows), np.uint8))
+        for row in (0, 2, 4):
+            assert np.array_equal(layout.view(pixels, rows, row), pillow_rgb(good)[20:70, 30:99])
 
 
 def test_an_image_never_writes_into_its_neighbours():
