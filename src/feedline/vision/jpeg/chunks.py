@@ -30,28 +30,34 @@ def decode_chunk(
 
     With `resizing`, `pixels` holds only two boxes at a time, one in each half, and they are passed on to `render`.
     """
-    rows, spaces, count, written = np.empty_like(ways), np.empty_like(ways), 0, 0
+    rows, spaces, count = np.empty_like(ways), np.zeros(len(ways) + 1, np.int64), 0
     for row in range(len(headers)):
-        ways[row], rows[count], spaces[count] = NOT_DECODED, row, written
+        ways[row], rows[count] = NOT_DECODED, row
         count += headers[row].is_sequential != 0
-        written += (boxes[row, 2] - boxes[row, 0]) * (boxes[row, 3] - boxes[row, 1]) * RGB
+        spaces[row + 1] = spaces[row] + (boxes[row, 2] - boxes[row, 0]) * (boxes[row, 3] - boxes[row, 1]) * RGB
     if not count:
         return len(headers)
 
-    row, chunk = rows[0], (files, file_offsets, headers, indexes, index_offsets, boxes, turns)
-    is_bare = index_offsets[1:] == index_offsets[:-1]
-    tables = tables_for(files[file_offsets[row] : file_offsets[row + 1]], headers[row], is_bare[row], False)
-    free, taken, undecoded = len(pixels) // 2, 0, len(headers)
-    waiting, waiting_row = _start(chunk, row, tables, pixels[spaces[0] if resizing is None else taken :]), row
+    chunk = (files, file_offsets, headers, indexes, index_offsets, boxes, turns)
+    lacks_index = index_offsets[1:] == index_offsets[:-1]
+    row, free_half, undecoded = rows[0], len(pixels) // 2, len(headers)
+    tables = tables_for(files[file_offsets[row] : file_offsets[row + 1]], headers[row], lacks_index[row], False)
+    if resizing is not None:
+        spaces[row] = 0
+    waiting, waiting_row = _start(chunk, row, tables, pixels[spaces[row] :]), row
+    # Each turn starts another image and finishes one of the two, until the last is left alone.
     for number in range(1, count + 1):
         decoding, row = waiting, waiting_row
         if number < count:
             row, scan = rows[number], waiting.scan
+            if resizing is not None:
+                spaces[row] = free_half
             data = files[file_offsets[row] : file_offsets[row + 1]]
-            tables = tables_after(data, headers[row], is_bare[row], scan.data, scan.headers[0], scan.tables)
-            decoding = _start(chunk, row, tables, pixels[spaces[number] if resizing is None else free :])
+            tables = tables_after(data, headers[row], lacks_index[row], scan.data, scan.headers[0], scan.tables)
+            decoding = _start(chunk, row, tables, pixels[spaces[row] :])
         if not finish_either(decoding, waiting, number == count):
-            decoding, row, free, waiting, waiting_row, taken = waiting, waiting_row, taken, decoding, row, free
+            decoding, row, waiting, waiting_row = waiting, waiting_row, decoding, row
+        free_half = spaces[row]
         ways[row] = way_of(decoding)
         undecoded -= ways[row] != NOT_DECODED
         if resizing is not None and ways[row] != NOT_DECODED:
