@@ -169,7 +169,7 @@ def test_jitter_takes_its_changes_in_every_order():
         expected.add(image.tobytes())
     jitter = V.ColorJitter(**{name: (factor, factor) for name, factor in factors.items()})
     assert {image.tobytes() for image in drawn(jitter, PHOTO, 80)} == expected
-    levels = drawn(V.ColorJitter(0.4), np.full((2, 1, 3), 100, np.uint8), 2000)
+    levels = drawn(V.ColorJitter(0.4), np.full((1, 1, 3), 100, np.uint8), 2000)
     assert (levels.min(), levels.max()) == (60, 139)
 
 

@@ -85,7 +85,7 @@ def test_a_crop_after_a_resize_gives_that_part_of_the_whole_resize(height, width
     # Both have an op that does nothing in the same place, so that they make the same draws.
     fused = V.Compose([*first, V.RandomHorizontalFlip(0), *last])(sample, rng=seed)
     apart = V.Compose([*first, lambda same: same, *last])(sample, rng=seed)
-    assert gap(fused["image"], apart["image"]) <= 1  # a tie may round either way
+    assert gap(fused["image"], apart["image"]) <= (way == "box")  # whose many ties may round either way
     assert np.array_equal(fused["mask"], apart["mask"])
 
 

@@ -15,6 +15,7 @@ import json
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from typing import Any, TypeAlias
 
@@ -22,7 +23,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import types
 
-from feedline.core.columns import Column
+from feedline.core.columns import Blobs, Column
 from feedline.core.errors import DataError, RowError, UsageError, check_columns, quoted
 from feedline.core.ragged import Array, Ragged, offsets_of
 from feedline.core.schema import BYTES, OBJECT, TEXT, Field, stored_field
@@ -329,6 +330,14 @@ def to_column(array: Any, field: Field) -> Column:
         row = next(row for row in range(len(array)) if has_nulls(array.slice(row, 1)))
         raise RowError(row, DataError(f"it has a null in a column of {field}: give a stand-in, with nulls="))
     return _numbers(array, field.shape) if field.is_numeric else to_python(array)
+
+
+def to_blobs(array: Any) -> Blobs:
+    """The bytes of large binaries or strings with no nulls. They share the array's memory, if that is writable."""
+    _, offsets, values = array.buffers()
+    bounds = np.frombuffer(offsets, np.int64, len(array) + 1, 8 * array.offset) if len(array) else np.zeros(1, np.int64)
+    data = Ragged(np.frombuffer(values or b"", np.uint8), bounds)[:]
+    return Blobs(data.map_arrays(partial(np.require, requirements="W")))
 
 
 def _numbers(array: Any, shape: tuple[int | None, ...]) -> Any:

@@ -5,8 +5,10 @@ import zlib
 from itertools import pairwise
 from typing import Any
 
+import numpy as np
+
 from feedline.core.errors import DataError
-from feedline.media.codecs.bits import checksum_table
+from feedline.media.codecs.bits import crc16
 from feedline.media.codecs.mp3_tables import BIT_RATES
 from feedline.media.headers import ID3V1_BYTES, ID3V1_MAGIC, after_tags
 
@@ -68,10 +70,9 @@ def check_flac(data: memoryview, packets: list[Any], samples: int) -> None:
         step = before.duration if memoryview(before)[1] & 1 else 1
         if _flac_frame_number(packet) - _flac_frame_number(before) != step:
             raise DataError(f"the file is damaged: a frame is lost before offset {packet.pos}")
-    last, checksum, table = bytes(data[packets[-1].pos :]), 0, checksum_table(0x8005, 16).tolist()
+    last = bytes(data[packets[-1].pos :])
     last = last[:-ID3V1_BYTES] if last[-ID3V1_BYTES:].startswith(ID3V1_MAGIC) else last
-    for byte in last:
-        checksum = (checksum << 8 & 0xFFFF) ^ table[checksum >> 8 ^ byte]
+    checksum = crc16(np.frombuffer(last, np.uint8), 0, len(last), 0)
     # Zeros after a frame leave its checksum right.
     if checksum or last.endswith(bytes(4)) or samples != sum(packet.duration or 0 for packet in packets):
         raise DataError(f"the file is truncated or damaged after offset {packets[-1].pos}")

@@ -10,8 +10,8 @@ from feedline.core.errors import RowError, UsageError
 from feedline.core.image_layout import given_layouts, is_planar
 from feedline.core.pictures import is_pil_image
 from feedline.core.ragged import Array, Ragged
+from feedline.vision.kernels.simd import RGB
 
-RGB = 3
 USUAL_CHANNELS = (1, RGB, 4)
 
 

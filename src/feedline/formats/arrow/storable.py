@@ -8,12 +8,14 @@ from pyarrow import types
 
 def storable(array: Any) -> Any:
     """An array that has just been gathered, with nothing left under its nulls. None if it must pass through Python."""
+    if not (_is_simple(array.type) or _is_simple_throughout(array)):
+        return None
     try:
         array.validate(full=True)
     except pa.ArrowException:  # the other way names the row
         return None
-    if not array.null_count or not _is_simple(array.type):
-        return array if _is_simple_throughout(array) else None
+    if not array.null_count:
+        return array
     blank = pa.scalar("" if types.is_large_string(array.type) else 0).cast(array.type)
     return pa.Array.from_buffers(array.type, len(array), array.buffers()[:1] + array.fill_null(blank).buffers()[1:])
 

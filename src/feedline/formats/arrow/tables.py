@@ -16,7 +16,7 @@ from feedline.core.errors import DataError, RowError, each_row, quoted
 from feedline.core.from_arrow import ArrowColumn
 from feedline.core.lazy import lazy
 from feedline.core.prefetchable import Prefetchable, PrefetchLimits, Ranges
-from feedline.core.ragged import Array, Ragged
+from feedline.core.ragged import Array
 from feedline.core.random import digest
 from feedline.core.schema import BYTES, OBJECT, TEXT, Field, Schema
 from feedline.core.source import Picks, Source
@@ -188,10 +188,10 @@ class Tables(Source, Prefetchable):
         if _is_file(array.type):
             contents, paths = (array.flatten()[array.type.get_field_index(name)] for name in ("bytes", "path"))
             if pa.types.is_large_binary(contents.type) and not contents.null_count:
-                return _blobs(contents)
+                return from_arrow.to_blobs(contents)
             return Blobs.from_rows(each_row(len(array), partial(self._content, contents, paths, files)))
         if field == BYTES and not array.null_count:
-            return _blobs(array)
+            return from_arrow.to_blobs(array)
         try:
             return from_arrow.to_column(array, field)
         except (pa.ArrowException, ValueError, OverflowError):  # such as text that is not UTF-8
@@ -250,14 +250,6 @@ def _classes(groups: RowGroups, selected: Mapping[str, ArrowColumn]) -> list[str
 def _is_file(kind: Any) -> bool:
     """Hugging Face stores an image or a sound as a struct of its bytes and its path."""
     return bool(pa.types.is_struct(kind) and sorted(field.name for field in kind) == ["bytes", "path"])
-
-
-def _blobs(array: Any) -> Blobs:
-    """It shares the array's memory, which `gather` has just filled."""
-    _, offsets, values = array.buffers()
-    bounds = np.frombuffer(offsets, np.int64, len(array) + 1, 8 * array.offset) if len(array) else np.zeros(1, np.int64)
-    data = Ragged(np.frombuffer(values or b"", np.uint8), bounds)[:]
-    return Blobs(data.map_arrays(partial(np.require, requirements="W")))
 
 
 def _check_value(array: Any) -> None:

@@ -15,6 +15,7 @@ import pyarrow as pa
 
 from feedline.core.columns import Blobs, Column
 from feedline.core.errors import DataError, UsageError, each_row
+from feedline.core.from_arrow import to_blobs
 from feedline.core.lazy import lazy
 from feedline.core.numbers import BFLOAT16
 from feedline.core.ragged import Array, Ragged, offsets_of
@@ -100,9 +101,7 @@ def _parts(name: str, field: Field) -> list[Part]:
 def split(column: Any, field: Field) -> list[Array | Ragged]:
     """The parts of a column that has the form of `field`. For an object column, see `split_objects`."""
     if field == TEXT and isinstance(column, pa.LargeStringArray):
-        _, ends, text = column.buffers()
-        offsets = np.frombuffer(ends, np.int64, len(column) + 1, column.offset * np.int64().itemsize)
-        return [Ragged(np.frombuffer(text, np.uint8)[offsets[0] : offsets[-1]], offsets - offsets[0])]
+        return [to_blobs(column).data]
     if field == TEXT:
         try:
             encoded = list(map(str.encode, column))

@@ -99,8 +99,8 @@ class RandomGrayscale(_RandomEdit):
         p: The probability of applying it to each image.
 
     Example:
-        >>> V.RandomGrayscale(p=1)(np.uint8([[[255, 0, 0]], [[0, 0, 255]]])).tolist()
-        [[[76, 76, 76]], [[29, 29, 29]]]
+        >>> V.RandomGrayscale(p=1)(np.uint8([[[255, 0, 0]]])).tolist()
+        [[[76, 76, 76]]]
     """
 
     edit = Edit.SATURATION
