@@ -33,6 +33,7 @@ FieldPath: TypeAlias = tuple[str, ...]
 
 _HUGGING_FACE_ARRAYS = {f"datasets.features.features.Array{axes}DExtensionType" for axes in range(2, 6)}
 _UUID = "arrow.uuid"
+_MANY_STRINGS = 256
 _MISFITS = (pa.ArrowException, TypeError, ValueError, OverflowError)
 
 
@@ -351,6 +352,10 @@ def to_python(array: Any) -> list[Any]:
     """`to_pylist`, but nanosecond times are NumPy's, since Python's hold only microseconds."""
     kind = array.type
     rows: list[Any]
+    if types.is_large_string(kind) and len(array) >= _MANY_STRINGS:
+        from feedline.core.strings import to_strings  # only now, since it loads Numba
+
+        return to_strings(array)
     if types.is_large_string(kind) or types.is_large_binary(kind):
         # This is several times as fast as `to_pylist` in older pyarrow.
         return array.to_numpy(zero_copy_only=False).tolist()  # type: ignore[no-any-return]

@@ -127,6 +127,8 @@ def cut_batches(
             return list(column.reshape(len(sizes), sizes[0], *column.shape[1:]))  # twice as fast as slicing
         if isinstance(column, list) and column and isinstance(column[0], CropsRow):
             return [by_place(column[start:stop]) for start, stop in bounds]
+        if isinstance(column, list) and sizes == [len(column)]:
+            return [column]  # a copy would touch every value twice more
         return [column[start:stop] for start, stop in bounds]
 
     parts: Columns = {}

@@ -179,6 +179,8 @@ def tables() -> None:
     for suffix in ("jsonl", "json", "parquet", "arrow"):
         _run(fl.open(f"rows.{suffix}"), pad={"tokens": 0})
     _run(fl.open("rows.csv", skip_lines=1))
+    parquet.write_table(pa.table({"text": ["a"] * 1000}), "words.parquet")
+    _run(fl.open("words.parquet"))
     _photos()
     Path("files.csv").write_text("path,label,age\n0/0.jpg,1,3\n")
     _run(fl.open("files.csv", root="jpg"))

@@ -5,9 +5,11 @@ import os
 import threading
 import time
 import weakref
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +41,8 @@ HELD_BY_A_READ_BYTES = 256 << 20
 FETCHED_AT_ONCE = 8
 #: It is logged when one read decodes again more row groups than this, and than two windows hold.
 REPEATS_LOGGED = 64
+#: Columns of numbers are gathered this many at a time, so that the indices of their cells stay small.
+COLUMNS_AT_ONCE = 16
 #: How often the cache is told which files are in use.
 SWEEP_SECONDS = 1.0
 
@@ -71,6 +75,7 @@ class DecodedGroups:
         # The layouts' last row describes the codes of the text columns, which `_vocabularies` has by number.
         self._layouts = np.zeros((count, self._layout_bounds[-1] + 1, len(gather.FACTS)), np.int64)
         self._vocabularies: dict[int, Vocabulary] | None = {} if groups.mapped else None
+        self._alike_numbers = _alike_numbers(columns)
         self._kept, self._is_kept = np.full(count, None, object), np.zeros(count, bool)
         self._was_kept, self._used_at = np.zeros(count, bool), np.zeros(count)
         self._memory_sizes, self._mapped_sizes = np.zeros((2, count), np.int64)
@@ -107,8 +112,11 @@ class DecodedGroups:
         for _ in self._loading(numbers[~self._is_kept[numbers]], numbers):
             yield
 
-    def take(self, groups: Array, rows: Array, uses_codes: bool) -> list[Any]:
-        """Each column's plain array, or CodedText, whose item i is `rows[i]` of the row group `groups[i]`."""
+    def take(self, groups: Array, rows: Array, is_for_python: bool) -> list[Any]:
+        """Each column's plain array, whose item i is `rows[i]` of the row group `groups[i]`.
+
+        Where Python's values are to be made from it, it may be a slice of a larger one, or CodedText.
+        """
         guard()
         numbers, which = np.unique(groups, return_inverse=True)
         with self._lock:
@@ -116,7 +124,7 @@ class DecodedGroups:
             is_all_kept = self._is_kept[numbers].all()
             held, layouts = self._kept[numbers], self._layouts[numbers]
         if is_all_kept:
-            return self._gather(held, layouts, which, rows, uses_codes)
+            return self._gather(held, layouts, which, rows, is_for_python)
         self._note_repeats(int((self._was_kept[numbers] & ~self._is_kept[numbers]).sum()))
         del held
         parts, places = [], []
@@ -132,11 +140,18 @@ class DecodedGroups:
         back = np.concatenate(places).argsort()
         return [pa.concat_arrays(list(arrays)).take(back) for arrays in zip(*parts, strict=True)]
 
-    def _gather(self, held: Any, layouts: Array, which: Array, rows: Array, uses_codes: bool = False) -> list[Any]:
+    def _gather(self, held: Any, layouts: Array, which: Array, rows: Array, is_for_python: bool = False) -> list[Any]:
         try:
-            coded = self._gather_coded(held, layouts, which, rows) if uses_codes and self._vocabularies else {}
-            columns = range(len(self._columns))
-            arrays = [coded.get(at) or self._gather_column(at, held, layouts, which, rows) for at in columns]
+            found = self._gather_coded(layouts, which, rows) if is_for_python and self._vocabularies else {}
+            for alike in self._alike_numbers if is_for_python else ():
+                columns = np.arange(len(alike)).repeat(len(rows))
+                found |= self._gather_alike(
+                    alike, layouts, columns, np.tile(which, len(alike)), np.tile(rows, len(alike))
+                )
+            arrays = [
+                found[at] if at in found else self._gather_column(at, held, layouts, which, rows)
+                for at in range(len(self._columns))
+            ]
         except (ValueError, pa.ArrowException) as error:
             if len(rows) == 1:
                 raise RowError(0, DataError(str(error))) from None
@@ -151,14 +166,28 @@ class DecodedGroups:
                 raise RowError(int((which == number).argmax()), DataError(f"{group.path}: {TRUNCATED}"))
         return arrays
 
-    def _gather_coded(self, held: Any, layouts: Array, which: Array, rows: Array) -> dict[int, CodedText]:
-        vocabularies, coded = self._vocabularies or {}, {}
+    def _gather_coded(self, layouts: Array, which: Array, rows: Array) -> dict[int, Any]:
+        vocabularies = self._vocabularies or {}
         matrix = gather.matrix_rows(layouts[:, -1, gather.DATA].copy(), which, rows, CODE, len(vocabularies))
-        for (at, vocabulary), codes in zip(vocabularies.items(), np.ascontiguousarray(matrix.T), strict=True):
-            others = np.flatnonzero(codes == 0)
-            rest = self._gather_column(at, held, layouts, which[others], rows[others]) if len(others) else None
-            coded[at] = CodedText(vocabulary.strings.take(codes), others, rest)
-        return coded
+        codes = np.ascontiguousarray(matrix.T)
+        columns, others = np.divmod(np.flatnonzero(codes == 0), len(rows))
+        rests = self._gather_alike(list(vocabularies), layouts, columns, which[others], rows[others])
+        return {
+            at: CodedText(vocabularies[at], own, rest) for (at, rest), own in zip(rests.items(), codes, strict=True)
+        }
+
+    def _gather_alike(
+        self, places: list[int], layouts: Array, columns: Array, which: Array, rows: Array
+    ) -> dict[int, Any]:
+        """Cells of several columns of one type, in one call, since each call hands over the GIL.
+
+        `columns` rises, and has each cell's number among the columns at `places`.
+        """
+        kind, bounds = self._columns[places[0]].type, self._layout_bounds
+        stacked = np.concatenate([layouts[:, bounds[at] : bounds[at + 1]] for at in places])
+        cells = gather.gather(kind, stacked, which + columns * len(layouts), rows)
+        cuts = pairwise(columns.searchsorted(np.arange(len(places) + 1)).tolist())
+        return {at: cells.slice(start, stop - start) for at, (start, stop) in zip(places, cuts, strict=True)}
 
     def _gather_column(self, at: int, held: Any, layouts: Array, which: Array, rows: Array) -> Any:
         kind, (start, stop) = self._columns[at].type, self._layout_bounds[at : at + 2]
@@ -295,6 +324,18 @@ class DecodedGroups:
                 self._groups.paths[0],
                 f"{2 * self._size:,}",
             )
+
+
+def _alike_numbers(columns: Sequence[ArrowColumn]) -> list[list[int]]:
+    """The places of the columns of each type of number that several have."""
+    places = defaultdict[Any, list[int]](list)
+    for at, column in enumerate(columns):
+        if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
+            places[column.type].append(at)
+    some = (
+        own[first : first + COLUMNS_AT_ONCE] for own in places.values() for first in range(0, len(own), COLUMNS_AT_ONCE)
+    )
+    return [own for own in some if len(own) > 1]
 
 
 def _gatherable(table: Any, column: ArrowColumn, fills: bool = False) -> Any:

@@ -179,11 +179,10 @@ class Tables(Source, Prefetchable):
     def _column(self, array: Any, column: ArrowColumn, field: Field, files: Array) -> Column:
         if isinstance(array, CodedText):
             try:
-                if array.rest is not None:
-                    array.strings[array.others] = np.fromiter(self._column(array.rest, column, field, files), object)
+                rest: Any = self._column(array.rest, column, field, files)
             except RowError as failure:
-                raise RowError(int(array.others[failure.row]), failure.error) from None
-            return array.strings.tolist()  # type: ignore[no-any-return]
+                raise RowError(int(np.flatnonzero(array.codes == 0)[failure.row]), failure.error) from None
+            return array.vocabulary.strings(array.codes, rest)
         array = column.filled(array)
         if _is_file(array.type):
             contents, paths = (array.flatten()[array.type.get_field_index(name)] for name in ("bytes", "path"))

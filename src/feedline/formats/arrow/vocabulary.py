@@ -12,6 +12,7 @@ import pyarrow as pa
 from pyarrow import compute
 
 from feedline.core.ragged import Array
+from feedline.core.strings import look_up, to_strings
 
 CODE = np.dtype(np.uint16)
 #: A vocabulary is made from up to this many rows. Each of its values occurs twice, so the codes are enough.
@@ -21,17 +22,21 @@ LEAST_ROWS, MAX_MEAN_BYTES, LEAST_SHARE = 512, 64, 1 / 4
 
 
 class CodedText(NamedTuple):
-    """Rows of text. `strings` is right but for the rows `others`, whose values are the Arrow array `rest`."""
+    """Rows of text. The Arrow array `rest` has the values of those whose code is 0."""
 
-    strings: Array
-    others: Array
-    rest: Any | None
+    vocabulary: Vocabulary
+    codes: Array
+    rest: Any
 
 
 class Vocabulary:
     def __init__(self, values: Any) -> None:
         self._values = values
-        self.strings = np.append(np.array([None]), values.to_numpy(zero_copy_only=False))
+        self._strings = [None, *to_strings(values)]
+        self._addresses = np.fromiter(map(id, self._strings), np.int64)
+
+    def strings(self, codes: Array, others: list[Any]) -> list[Any]:
+        return look_up(codes, self._addresses, others)
 
     @staticmethod
     def of(array: Any) -> Vocabulary | None:

@@ -16,6 +16,7 @@ from feedline.core.errors import DataError, RowError, UsageError, check_columns,
 from feedline.core.random import digest
 from feedline.core.schema import Field, Schema
 from feedline.core.source import Picks
+from feedline.core.strings import to_strings
 from feedline.formats.text import csv_scan
 from feedline.formats.text.csv_header import table_of
 from feedline.formats.text.csv_index import STRAY_QUOTE, parse
@@ -38,7 +39,7 @@ class _CsvColumn(NamedTuple):
         cells = table.column(self.place)
         array = cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()
         if self.has_empty_text:
-            return [text or self.stand_in for text in from_arrow.to_python(array)]
+            return to_strings(array, empty=self.stand_in)
         return from_arrow.to_column(self.typed.filled(array), self.field)
 
 
