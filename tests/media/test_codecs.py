@@ -219,13 +219,19 @@ def test_a_flac_whose_last_frame_is_damaged_twice_over(also):
         M.Decode()(bytes(data))
 
 
+def without_our_decoders(sound_file):
+    opened = decoding.decode(memoryview(sound_file), False)
+    opened.write(0, samples := np.empty(opened.shape, np.float32))
+    return samples
+
+
 @pytest.mark.parametrize("bits", [16, 32])
 def test_a_flac_with_no_stated_length_never_reads_short(bits):
     options = {"bits_per_raw_sample": "32", "strict": "experimental"} if bits == 32 else {}
     whole = by_ffmpeg(sound(20_000), "flac", "flac", encoder=options) if options else FILES["FLAC"]()
     piped, starts = whole[:22] + bytes(4) + whole[26:], [start for start, _ in frames_of(whole)]
     for sound_file in (piped, piped + b"TAG" + bytes(125)):
-        assert gap(decoding.decode(memoryview(sound_file), False).compute(0, 10**6), M.Decode()(whole)) == 0
+        assert gap(without_our_decoders(sound_file), M.Decode()(whole)) == 0
     last = starts[-1]
     damaged = [piped[: last + size] for size in range(1, 20)]
     damaged += [piped[:last] + bytes(len(piped) - last), piped + piped]
@@ -239,5 +245,5 @@ def test_a_flac_with_no_stated_length_never_reads_short(bits):
 
 def test_a_long_flac_with_no_stated_length_is_whole_by_ffmpeg_too():
     whole = by_ffmpeg(sound(40_000), "flac", "flac", encoder={"frame_size": "16"})  # numbers of one to three bytes
-    piped = memoryview(whole[:22] + bytes(4) + whole[26:])
-    assert gap(decoding.decode(piped, False).compute(0, 40_000), libsndfile(whole)) == 0
+    piped = whole[:22] + bytes(4) + whole[26:]
+    assert gap(without_our_decoders(piped), libsndfile(whole)) == 0

@@ -11,6 +11,7 @@ from feedline.core.errors import DataError
 from feedline.core.ffmpeg import RIFF_CHUNK, UNKNOWN_SIZES_FROM, av, decoding_errors, open_stream
 from feedline.core.ragged import Array, offsets_of
 from feedline.media.headers import without_ape_tag
+from feedline.media.kernels import from_pcm16
 from feedline.media.signal import MAX_RATE, Sound, check_size
 from feedline.media.truncation import check_aac, check_flac, mp3_is_finished, ogg_is_finished
 
@@ -142,8 +143,8 @@ def _mp3(decoder: Any, packets: list[Any], samples_in_a_tick: float, declared: i
     _check_length(length, declared)
     form = decoder.layout.nb_channels, decoder.sample_rate
 
-    def compute(start: int, stop: int) -> Array:
-        first, last = int(starts.searchsorted(start, "right")) - 1, int(starts.searchsorted(stop))
+    def write(start: int, out: Array) -> None:
+        first, last = int(starts.searchsorted(start, "right")) - 1, int(starts.searchsorted(start + out.shape[1]))
         first, borrowed = max(first - MP3_OVERLAPPING_FRAMES, 0), 0
         while first and borrowed < MP3_RESERVOIR_BYTES:
             first -= 1
@@ -152,9 +153,9 @@ def _mp3(decoder: Any, packets: list[Any], samples_in_a_tick: float, declared: i
         samples, rate = _samples_in(decoder, packets[first:last])
         if (len(samples), rate) != form or samples.shape[1] != starts[last] - starts[first]:
             raise DataError("the file is damaged, or its rate or its channels change along the way")
-        return _sound(samples, rate).compute(start - starts[first], stop - starts[first])
+        _sound(samples, rate).write(start - starts[first], out)
 
-    return Sound((form[0], length), compute, form[1])
+    return Sound((form[0], length), write, form[1])
 
 
 def _padding_of(packet: Any) -> tuple[int, int]:
@@ -182,17 +183,21 @@ def _samples_in(decoder: Any, packets: list[Any]) -> tuple[Array, int]:
 
 
 def _sound(samples: Array, rate: int) -> Sound:
-    def compute(start: int, stop: int) -> Array:
-        stored = samples[:, start:stop]
+    def write(start: int, out: Array) -> None:
+        stored = samples[:, start : start + out.shape[1]]
+        if stored.dtype == np.int16 and stored.T.flags.c_contiguous:  # as most WAV files have it
+            frames = np.frombuffer(stored.T.data.toreadonly(), np.uint8)
+            for channel, values in enumerate(out):
+                from_pcm16(frames, len(out), channel, values)
+            return
         if stored.dtype.kind == "V":  # NumPy has no integers of three bytes, so they become the top of four
             widened = np.zeros(stored.shape, [("low", "u1"), ("high", stored.dtype)])
             widened["high"] = stored
             stored = widened.view("<i4")
-        values, half_range = stored.astype(np.float32, order="C"), 2.0 ** (8 * stored.itemsize - 1)
+        out[...], half_range = stored, 2.0 ** (8 * stored.itemsize - 1)
         if stored.dtype.kind == "u":
-            values -= half_range
+            out -= half_range
         if stored.dtype.kind != "f":
-            values *= 1 / half_range
-        return values
+            out *= 1 / half_range
 
-    return Sound(samples.shape, compute, rate)
+    return Sound(samples.shape, write, rate)

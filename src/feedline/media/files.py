@@ -93,12 +93,12 @@ class _Files:
             for codec, facts in self._facts.items():
                 codec.decode(self._data, facts[places], starts, stops, tuple(out), done)
             for at in np.flatnonzero(~done).tolist():
-                samples = self._attempt(int(places[at]), self._compute, int(starts[at]), int(stops[at]))
-                out.sound(at, samples.shape)[...] = samples
+                samples = out.sound(at, (int(self._forms[places[at], 0]), int(stops[at] - starts[at])))
+                self._attempt(int(places[at]), self._write, int(starts[at]), samples)
 
         return fill
 
-    def _attempt(self, number: int, method: Any, *arguments: int) -> Any:
+    def _attempt(self, number: int, method: Any, *arguments: Any) -> Any:
         """Call a method for one file. If it fails, the error has the file's row."""
         try:
             return each(lambda _: method(number, *arguments), [None])[0]
@@ -111,8 +111,8 @@ class _Files:
         self._others[number] = sound = decode(self._file(number), self._allow_unfinished)
         return sound.shape[0], sound.rate, sound.shape[1]
 
-    def _compute(self, number: int, start: int, stop: int) -> Array:
+    def _write(self, number: int, start: int, out: Array) -> None:
         # A file whose headers were regular may still have a frame that is not.
         if number not in self._others and self._open(number) != tuple(self._forms[number]):
             raise DataError("the file is damaged: its frames do not match their headers")
-        return self._others[number].compute(start, stop)
+        self._others[number].write(start, out)

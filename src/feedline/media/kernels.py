@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numba.extending import register_jitable
 
-from feedline.core.jit import copy_items, kernel
+from feedline.core.jit import copy_items, inlined, kernel
 from feedline.core.ragged import Array
 from feedline.core.vectors import LANES, multiply_add
 from feedline.media.vectors import aligned, load, store, store_first, sums
@@ -43,6 +43,24 @@ def copy(source: Any, starts: Array, stops: Array, channels: int, out: Any) -> N
         for channel in range(channels):
             values = channel_of(source, sound, channel)
             copy_items(values, starts[sound], channel_of(out, sound, channel), 0, stops[sound] - starts[sound])
+
+
+@kernel
+def from_pcm16(frames: Array, channels: int, channel: int, out: Array) -> None:
+    """One channel of interleaved 16-bit samples, given as bytes, scaled to -1..1."""
+    samples, scale = frames.view(np.int16)[channel:], np.float32(2**-15)
+    if channels == 1:  # a constant stride lets the loop use vectors
+        _scale_strided(samples, 1, scale, out)
+    elif channels == 2:
+        _scale_strided(samples, 2, scale, out)
+    else:
+        _scale_strided(samples, channels, scale, out)
+
+
+@inlined
+def _scale_strided(samples: Array, stride: int, scale: Any, out: Array) -> None:
+    for at in range(len(out)):
+        out[at] = np.float32(samples[np.uint64(at * stride)]) * scale
 
 
 @kernel

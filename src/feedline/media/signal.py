@@ -51,8 +51,8 @@ class Sound(NamedTuple):
 
     #: Time is the last axis.
     shape: tuple[int, ...]
-    #: Gives the values from a start to a stop, which must lie within the sound.
-    compute: Callable[[int, int], Array]
+    #: Fills a float32 array with the values from a start on, which must lie within the sound.
+    write: Callable[[int, Array], None]
     rate: int = 0
 
     @staticmethod
@@ -63,7 +63,7 @@ class Sound(NamedTuple):
                 f"audio ops take arrays of floats, with time last, not {field_of([values])}: "
                 "put Decode() first for a file's bytes, or scale integers to -1..1"
             )
-        return Sound(array.shape, lambda start, stop: array[..., start:stop])
+        return Sound(array.shape, lambda start, out: np.copyto(out, array[..., start : start + out.shape[-1]]))
 
 
 @dataclass(slots=True)
@@ -96,8 +96,8 @@ class Signals:
     def of(rows: Array, sounds: Sequence[Sound]) -> Signals:
         def fill(starts: Array, stops: Array, out: Buffer) -> None:
             for number in np.flatnonzero(starts < stops).tolist():
-                values = sounds[number].compute(starts[number], stops[number])
-                out.sound(number, values.shape)[...] = values
+                shape = (*sounds[number].shape[:-1], stops[number] - starts[number])
+                sounds[number].write(starts[number], out.sound(number, shape))
 
         return Signals(rows, sounds[0].shape[:-1], np.array([sound.shape[-1] for sound in sounds]), fill)
 
