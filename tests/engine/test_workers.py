@@ -224,6 +224,15 @@ def test_many_workers_get_long_jobs_only_if_the_consumer_keeps_them_busy(consume
     assert (tuner.steps_per_item(), tuner.items_in_flight()) == (steps, jobs)
 
 
+@pytest.mark.parametrize(("workers", "steps"), [(2, 1), (8, 2), (16, 3), (64, 3)])
+def test_more_workers_plan_several_image_batches_at_once_and_do_not_split_them(workers, steps):
+    tuner = autotune.Autotuner(workers)
+    for _ in range(10):
+        tuner.observe(WorkResult(None, [{}], seconds={"decode": 0.02}, nbytes=38_000_000))
+    assert tuner.steps_per_item() == steps
+    assert tuner.items_in_flight() > workers
+
+
 def test_delivered_memory_is_reused_only_when_nothing_refers_to_it():
     first = memory.empty((1 << 20,), np.uint8)
     first[:], address = 1, first.ctypes.data

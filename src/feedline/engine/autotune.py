@@ -13,8 +13,9 @@ ITEM_SECONDS = 0.025
 PIECE_SECONDS = 0.1
 #: Handing work out holds the GIL, so a work item lasts this long for each busy worker, up to a limit.
 SECONDS_FOR_A_WORKER, MAX_ITEM_SECONDS = 0.01, 0.25
-#: Batches made together share their arrays, so one that is kept keeps at most this much alive for each busy worker.
-ITEM_BYTES = 8 << 20
+#: Batches made together share their arrays, so one that is kept keeps about this much alive for each busy worker.
+#: The limit leaves room in flight for a whole work item on every worker, since each piece would plan anew.
+ITEM_BYTES, MAX_ITEM_BYTES = 8 << 20, 112 << 20
 MAX_STEPS_PER_ITEM = 64
 #: The memory for batches that wait for the consumer, finished or not. Two work items are always allowed.
 BYTES_IN_FLIGHT = 256 << 20
@@ -46,7 +47,8 @@ class Autotuner:
         if steps and self._items_seen >= WARM_UP_ITEMS:
             needed = self._step_seconds / max(median(self._consumer_seconds), 1e-9)
             self._busy = min(max(math.ceil(HEADROOM * needed), MIN_ITEMS_IN_FLIGHT), self._workers)
-            fitting = min(self._item_seconds / self._step_seconds, self._busy * ITEM_BYTES / self._step_bytes)
+            by_bytes = min(math.ceil(self._busy * ITEM_BYTES / self._step_bytes), MAX_ITEM_BYTES / self._step_bytes)
+            fitting = min(self._item_seconds / self._step_seconds, by_bytes)
             self._steps = max(int(min(fitting, 4 * self._steps, MAX_STEPS_PER_ITEM)), 1)
 
     def observe_consumer(self, seconds: float) -> None:
