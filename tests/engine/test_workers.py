@@ -212,7 +212,7 @@ def test_work_goes_on_while_the_consumer_computes_but_is_bounded_in_bytes(monkey
         time.sleep(0.1)
     assert eventually(lambda: len(made) > 11)
     time.sleep(0.2)
-    assert len(made) <= 10 + 4
+    assert len(made) <= 10 + 4 + 1  # and the rest of the work item that the consumer has taken
 
 
 @pytest.mark.parametrize(("consumer_seconds", "steps", "jobs"), [(0, 3, 20), (1, 1, 7)])

@@ -4,6 +4,7 @@ from helpers import number_stream, numbers, picture, printed_by
 
 import feedline as fl
 from feedline import vision as V
+from feedline.core import cpus
 from feedline.engine import launcher
 
 DATA, STREAM = numbers(8), number_stream(8)
@@ -159,8 +160,8 @@ def test_default_workers_follow_affinity_and_quota(monkeypatch, tmp_path, files,
     for name, text in (files | {"own": "0::/job/step\n"}).items():
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(text)
-    monkeypatch.setattr(launcher, "CGROUPS", tmp_path)
-    monkeypatch.setattr(launcher, "OWN_CGROUPS", tmp_path / "own")
+    monkeypatch.setattr(cpus, "CGROUPS", tmp_path)
+    monkeypatch.setattr(cpus, "OWN_CGROUPS", tmp_path / "own")
     monkeypatch.setattr("os.cpu_count", lambda: 64)
     monkeypatch.setattr(launcher, "_cpus_of_parent", lambda: 64)
     monkeypatch.setattr("os.sched_getaffinity", lambda _: range(allowed), raising=False)
@@ -173,7 +174,7 @@ def test_ranks_share_only_the_cpus_that_their_launcher_has(monkeypatch):
     monkeypatch.setattr("os.cpu_count", lambda: 112)
     monkeypatch.setattr("os.sched_getaffinity", lambda _: range(16), raising=False)
     monkeypatch.setattr(launcher, "_cpus_of_parent", lambda: 16)
-    monkeypatch.setattr(launcher, "_cpu_quota", lambda: float("inf"))
+    monkeypatch.setattr(cpus, "by_quota", lambda: 112)
     loader = DATA.loader()
     monkeypatch.setenv("LOCAL_WORLD_SIZE", "8")
     assert loader.workers == 2

@@ -181,7 +181,7 @@ def test_a_copy_that_outgrows_the_limit_is_refused_there(web, tmp_path, cache, p
 
 
 def test_copies_made_side_by_side_share_the_limit(tmp_path, cache, peaks, monkeypatch):
-    monkeypatch.setattr(os, "cpu_count", lambda: 8)
+    monkeypatch.setattr("feedline.core.cpus.usable", lambda: 8)
     write_gzipped(tmp_path / "data", "tfrecord", 8, 30)
     cache.mkdir(exist_ok=True)
     (left := cache / f"{'0' * 16}.{'0' * 16}.growing").write_bytes(bytes(3_000_000))  # as by a killed process

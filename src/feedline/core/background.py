@@ -19,7 +19,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, TypeVar
 
-from feedline.core import kernel_cache
+from feedline.core import cpus, kernel_cache
 from feedline.core.jit import callback
 from feedline.core.kernel_cache import NotCompiled, Variant, this_thread
 from feedline.core.kernel_compiler import Kernel
@@ -102,7 +102,7 @@ def _is_in_hand(job: Job, result: Path, has_stand_in: bool = False) -> bool:
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)  # the child inherits it, and holds it for life
                 # Where cores are few, the kernels that the first batch waits for come before one that has a stand-in.
                 earlier = [other for other, child in _children.items() if child.returncode is None]
-                waits = has_stand_in and len(earlier) + 1 >= (os.cpu_count() or 1)
+                waits = has_stand_in and len(earlier) + 1 >= cpus.usable()
                 jobs: list[Job] = [_hurry, partial(_wait_for, earlier * waits), job, partial(os.unlink, claim)]
                 _children[claim] = start_child(jobs, {}, pass_fds=[file.fileno()], stderr=subprocess.DEVNULL)
         except OSError as error:

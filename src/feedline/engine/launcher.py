@@ -1,6 +1,5 @@
 """Finds this process's rank, and its share of the CPUs."""
 
-import math
 import os
 import re
 import sys
@@ -8,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from feedline.core import cpus
 from feedline.core.errors import UsageError
 
 #: Each launcher's variables for the rank and the number of ranks, innermost first: torchrun may be started by mpirun,
@@ -23,7 +23,6 @@ RANK_VARIABLES = (
 SHARING_LAUNCHERS = ("LOCAL_WORLD_SIZE", "LOCAL_SIZE")
 #: The same from launchers that share out the whole host, innermost first.
 BINDING_LAUNCHERS = ("OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS", "SLURM_STEP_TASKS_PER_NODE")
-CGROUPS, OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 
 def launched_as() -> tuple[int, int]:
@@ -78,13 +77,12 @@ def default_workers() -> int:
 
     A launcher may already have bound each rank to its share, so the affinity itself is never divided.
     """
-    shared = os.cpu_count() or 1
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else shared
+    shared, allowed = os.cpu_count() or 1, cpus.by_affinity()
     ranks = _first_number(SHARING_LAUNCHERS) or _ranks_of_lightning()
     if ranks and (of_launcher := _cpus_of_parent()) >= allowed:
         shared = of_launcher
     ranks = ranks or _first_number(BINDING_LAUNCHERS) or 1
-    return max(min(allowed, math.ceil(min(shared, _cpu_quota())) // ranks), 1)
+    return max(min(allowed, min(shared, cpus.by_quota()) // ranks), 1)
 
 
 def _torch_distributed() -> Any:
@@ -120,17 +118,3 @@ def _leading_number(variable: str) -> int:
     """SLURM writes "8(x2),4" for eight ranks on each of two hosts and four on another."""
     first = os.environ.get(variable, "").replace("(", ",").partition(",")[0]
     return int(first) if first.isdecimal() else 0
-
-
-def _cpu_quota() -> float:
-    """The tightest quota on this process's cgroup or its ancestors, in CPUs."""
-    groups, quotas = [Path("/")], [math.inf]
-    with suppress(OSError):
-        groups += [Path(line.split(":", 2)[-1]) for line in OWN_CGROUPS.read_text().splitlines()]
-    for group in {str(above).lstrip("/") for own in groups for above in (own, *own.parents)}:
-        version_1 = [CGROUPS / "cpu" / group / f"cpu.cfs_{name}_us" for name in ("quota", "period")]
-        for files in ([CGROUPS / group / "cpu.max"], version_1):
-            with suppress(OSError, ValueError):  # no such controller, or "max"
-                quota, period = map(int, " ".join(file.read_text() for file in files).split())
-                quotas.append(quota / period if quota > 0 else math.inf)
-    return min(quotas)

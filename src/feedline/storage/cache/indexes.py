@@ -16,6 +16,7 @@ from typing import IO, Any
 
 import numpy as np
 
+from feedline.core import cpus
 from feedline.core.errors import DataError
 from feedline.core.progress import progress_bar
 from feedline.core.ragged import Array
@@ -114,7 +115,7 @@ class IndexCache:
         entries = each(lambda path: _IndexFile(self._cache, kind, path, build, reads_all), paths)
         indexes = each(_IndexFile.load, entries)
         if missing := [number for number, index in enumerate(indexes) if index is None]:
-            pool = ThreadPoolExecutor(MAX_THREADS if are_remote else min(MAX_THREADS, os.cpu_count() or 1))
+            pool = ThreadPoolExecutor(MAX_THREADS if are_remote else min(MAX_THREADS, cpus.usable()))
             try:
                 with progress_bar("Indexing", len(missing), self._progress) as advance:
                     built = pool.map(_IndexFile.build, [entries[number] for number in missing])
