@@ -16,6 +16,7 @@ from feedline.core.schema import OBJECT, Field, Schema, conform, field_of
 from feedline.core.user_lock import off_the_clock
 from feedline.engine.crops import CropsRow, Forms, by_place, checked_rows, shared_forms
 from feedline.engine.dense import DenseColumns
+from feedline.engine.padded_channels import check_channels, columns_with_channels
 from feedline.engine.padding import Padding, as_padding, check_rows_fit, needs_axis, pad_batches, sets_size
 from feedline.order.spec import BatchByValue
 from feedline.plan.optimize import Runner
@@ -34,6 +35,7 @@ class Collator:
         #: By column. A padding gains its `axis` when the first rows show that it needs one.
         self.paddings = {name: as_padding(given) for name, given in pipeline.recipe.pad.items()}
         self._sized = [name for name, padding in self.paddings.items() if sets_size(padding)]
+        self._with_channels = columns_with_channels(pipeline.recipe)
         self._inferred: Schema | None = None
         self._dense: DenseColumns | None = None
         self._crops: dict[str, Forms | None] = {}
@@ -48,6 +50,8 @@ class Collator:
         return self._dense
 
     def cut(self, columns: Columns, cuts: Array) -> list[Columns]:
+        for name, content in self._with_channels.items():
+            check_channels(name, columns.get(name, []), cuts, content, self._pipeline.recipe.pad[name])
         return cut_batches(columns, cuts, self.paddings, self.dense_columns())
 
     def pack(self, columns: Columns) -> Columns:
