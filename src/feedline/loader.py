@@ -30,7 +30,7 @@ from feedline.engine.batch_maker import WorkResult
 from feedline.engine.scan import rank_of
 from feedline.engine.stats import Stats
 from feedline.engine.workers.choice import Workers
-from feedline.iteration import checkpoint, lightning_steps
+from feedline.iteration import checkpoint
 from feedline.iteration.agreement import Agreement
 from feedline.iteration.checkpoint import State
 from feedline.iteration.epochs import Epochs, Iteration
@@ -223,9 +223,8 @@ class Loader(DataLoaderInterface):
         self.seek(step)
         return iter(self if self._upcoming.epoch == epoch else ())
 
-    def _align_lightning(self) -> None:
-        if loop := lightning_steps.fit_loop_over(self):
-            lightning_steps.align(loop, self._schedule, self._upcoming)
+    def _next_start(self) -> tuple[Schedule, Cursor]:
+        return self._schedule, self._upcoming
 
     def _is_iterating(self, epoch: int) -> bool:
         return bool(self._epochs.live) and self._epochs.live[-1].start.epoch == epoch

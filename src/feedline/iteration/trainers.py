@@ -17,6 +17,9 @@ from typing import Any
 from feedline.core.errors import UsageError
 from feedline.deliver import Batch
 from feedline.engine.launcher import launched_as
+from feedline.iteration import lightning_steps
+from feedline.order.cursor import Cursor
+from feedline.order.schedule import Schedule
 
 
 def check_trainer_evaluation(consumer: FrameType, has_filler: Callable[[], bool]) -> None:
@@ -48,11 +51,15 @@ class DataLoaderInterface(ABC):
     def set_epoch(self, epoch: int) -> None: ...
 
     @abstractmethod
+    def seek(self, step: int) -> None: ...
+
+    @abstractmethod
     def _iterate_from(self, step: int) -> Iterator[Batch]:
         """The rest of this epoch, from `step` on."""
 
     @abstractmethod
-    def _align_lightning(self) -> None: ...
+    def _next_start(self) -> tuple[Schedule, Cursor]:
+        """Its schedule, and where in it the next batch comes from."""
 
     @abstractmethod
     def _is_iterating(self, epoch: int) -> bool: ...
@@ -62,14 +69,33 @@ class DataLoaderInterface(ABC):
         """For `loader.sampler.set_epoch`, which is all that Lightning calls when it resumes from an epoch's end."""
 
         def set_epoch(epoch: int) -> None:
-            if not self._is_iterating(epoch):
+            loop = lightning_steps.fit_loop_over(self)
+            if len(lightning_steps.loaders_of(loop)) > 1:
+                self._set_epoch_among_others(loop, epoch)
+            elif not self._is_iterating(epoch):
                 self.set_epoch(epoch)
-                self._align_lightning()
+                if loop:
+                    lightning_steps.align(loop, epoch, {0: self._next_start()})
             elif "lightning" in sys._getframe(1).f_globals["__name__"].partition(".")[0]:
                 # It has taken a batch before naming the epoch, so the loader has no length, and it stays one ahead.
                 self._is_read_ahead = True
 
         return SimpleNamespace(set_epoch=set_epoch)
+
+    def _set_epoch_among_others(self, loop: Any, epoch: int) -> None:
+        """A shorter loader runs out or starts again within Lightning's epoch, so its own may be a later one."""
+        goes_on = lightning_steps.resumes_mid_epoch(loop)
+        is_in_later_round = goes_on and self._next_start()[1].epoch > epoch
+        if is_ahead := lightning_steps.holds_a_batch(loop):
+            self._is_read_ahead = True
+        if not (is_in_later_round or (is_ahead and self._is_iterating(epoch))):
+            self.set_epoch(epoch)
+            if epoch and not goes_on:
+                self.seek(0)  # a position loaded in this epoch belongs to a further round of the one before
+        loaders = enumerate(lightning_steps.loaders_of(loop))
+        ours = {number: loader for number, loader in loaders if isinstance(loader, DataLoaderInterface)}
+        if ours[max(ours)] is self:  # by now all of them have been given the epoch
+            lightning_steps.align(loop, epoch, {number: loader._next_start() for number, loader in ours.items()})
 
     @property
     def batch_sampler(self) -> _StepSampler:
