@@ -36,7 +36,7 @@ from feedline.iteration.checkpoint import State
 from feedline.iteration.epochs import Epochs, Iteration
 from feedline.iteration.producer import Producer
 from feedline.iteration.seeds import call_site, default_seed, is_for_trainer
-from feedline.iteration.trainers import DataLoaderInterface, check_trainer_evaluation
+from feedline.iteration.trainers import DataLoaderInterface, check_trainer_evaluation, shown_to_accelerate
 from feedline.order.cursor import Cursor
 from feedline.order.schedule import Schedule
 from feedline.plan.pipeline import Pipeline
@@ -77,6 +77,7 @@ class Loader(DataLoaderInterface):
         self._pipeline, self._site = Pipeline(recipe), site or call_site()
         self._is_for_trainer = is_for_trainer()
         self._delivery = delivery_for(output, device, *delivered_as)
+        self._gives_tensors = output == "torch"
         self._data_shard = data_shard(device)
         self._producer = Producer(self._pipeline, chosen, self._delivery, on_error == "replace", decode_on)
         self._stats = Stats(0)
@@ -116,7 +117,10 @@ class Loader(DataLoaderInterface):
                 self._agreements[place] = Agreement(self._pipeline, schedule, self._site)
             agreement = self._agreements[place]
             try:
-                with agreement.watching(iteration, schedule, self._given is not None):
+                with (
+                    agreement.watching(iteration, schedule, self._given is not None),
+                    shown_to_accelerate(iteration, self._gives_tensors),
+                ):
                     yield from self._deliver(iteration, schedule, epochs, agreement)
                     agreement.check(iteration)
                 epochs.mark_as_loop(iteration)

@@ -107,3 +107,75 @@ def test_lightning_resumes_a_loader_with_no_length_exactly(tmp_path, source, sto
 
     unbroken = fit()
     assert fit(ckpt_path=tmp_path / f"step={stop}.ckpt") == unbroken[stop:]
+
+
+@pytest.fixture
+def accelerator():
+    yield accelerate.Accelerator(cpu=True, gradient_accumulation_steps=3)
+    accelerate.state.AcceleratorState._reset_state(reset_partial_state=True)
+    accelerate.state.GradientState._reset_state()
+
+
+def updates(accelerator, loader, during=lambda: None):
+    """Whether each step of two epochs updates the weights."""
+    found = []
+    for _ in range(2):
+        for _ in loader:
+            during()
+            with accelerator.accumulate():
+                found.append(accelerator.sync_gradients)
+    return found
+
+
+def torchs_own(accelerator, steps):
+    return accelerator.prepare(torch.utils.data.DataLoader(range(steps)))
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize(
+    "batches",
+    [
+        numbers(19).shuffle().batch(4),
+        numbers(23).batch(4, last="drop"),
+        numbers(4).batch(4).repeat(5),
+        numbers(40).batch(4).take(5),
+        number_stream(20).batch(4),
+        number_stream(23).batch(4, last="drop"),
+        number_stream(40).take(20).batch(4),
+        number_stream(4).batch(4).repeat(5),
+        number_stream(20, length=20).batch(4),
+    ],
+)
+def test_accumulate_updates_on_an_epochs_last_step(accelerator, batches, workers):
+    expected = updates(accelerator, torchs_own(accelerator, 5))
+    assert expected == [False, False, True, False, True] * 2
+    assert updates(accelerator, batches.loader(output="torch", workers=workers)) == expected
+    assert not accelerator.gradient_state.in_dataloader
+
+
+def test_accumulate_after_a_seek(accelerator):
+    loader = numbers(20).batch(4).loader(output="torch")
+    loader.seek(3)
+    assert updates(accelerator, loader) == [False, True, False, False, True, False, True]
+
+
+def test_other_loaders_do_not_hide_or_fake_the_end(accelerator):
+    valid = numbers(2).batch(2).loader(output="torch")
+    train = numbers(20).batch(4).loader(output="torch")
+    expected = updates(accelerator, torchs_own(accelerator, 5))
+    assert updates(accelerator, train, lambda: list(valid)) == expected
+    # Its every batch is the last of an epoch, and its iterator stays open.
+    extra = (batch for _ in range(99) for batch in valid)
+    assert updates(accelerator, torchs_own(accelerator, 5), lambda: next(extra)) == expected
+
+
+def test_an_open_peek_does_not_hide_the_end(accelerator):
+    loader = numbers(20).batch(4).loader(output="torch")
+    next(peek := iter(loader))
+    assert updates(accelerator, loader) == [False, False, True, False, True] * 2
+    peek.close()
+
+
+def test_the_last_batch_is_gathered_whole(accelerator):
+    loader = numbers(7).batch(4).loader(output="torch")
+    assert [n for batch in loader for n in accelerator.gather_for_metrics(batch["id"]).tolist()] == list(range(7))

@@ -8,8 +8,10 @@ numbers, which cost nothing to discard. The first one that reaches the `dataset`
 from __future__ import annotations
 
 import sys
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from itertools import count
 from types import FrameType, SimpleNamespace
 from typing import Any
@@ -18,6 +20,7 @@ from feedline.core.errors import UsageError
 from feedline.deliver import Batch
 from feedline.engine.launcher import launched_as
 from feedline.iteration import lightning_steps
+from feedline.iteration.epochs import Iteration
 from feedline.order.cursor import Cursor
 from feedline.order.schedule import Schedule
 
@@ -32,6 +35,37 @@ def check_trainer_evaluation(consumer: FrameType, has_filler: Callable[[], bool]
             "Keep its own get_eval_dataloader and get_test_dataloader, and give it the dataset before shuffle, shard "
             "and batch: Trainer(eval_dataset=ds, data_collator=...), or trainer.predict(ds)"
         )
+
+
+class _EpochForAccelerate:
+    """What Accelerate's `GradientState` asks of the loader that is being iterated."""
+
+    remainder = 0  # so that `gather_for_metrics` drops no rows
+
+    def __init__(self, iteration: Iteration) -> None:
+        self._iteration = iteration
+
+    @property
+    def end_of_dataloader(self) -> bool:
+        return self._iteration.cursor.epoch > self._iteration.start.epoch
+
+
+@contextmanager
+def shown_to_accelerate(iteration: Iteration, gives_tensors: bool) -> Iterator[None]:
+    """Let `accelerator.accumulate` see the epoch's last step, as it does for the loaders that it has prepared."""
+    kind = getattr(sys.modules.get("accelerate.state"), "GradientState", None)
+    is_in_use = getattr(kind, "_shared_state", None) and threading.current_thread() is threading.main_thread()
+    state = kind() if kind and is_in_use and gives_tensors else None
+    # A prepared loader that is running may be reading from this one, and has its own end and filler.
+    if state is None or not isinstance(state.active_dataloader, _EpochForAccelerate | None):
+        yield
+        return
+    state._add_dataloader(epoch := _EpochForAccelerate(iteration))
+    try:
+        yield
+    finally:
+        if state.initialized:
+            state._remove_dataloader(epoch)
 
 
 class DataLoaderInterface(ABC):
