@@ -62,7 +62,10 @@ def test_the_layout_outlasts_a_function(side, run):
     file = V.Encode("PNG")(pixels)
     assert np.array_equal(run(file, [V.Decode(), lambda image: image[:side], FLIP]), pixels[:side, ::-1])
     narrow = pixels.transpose(2, 0, 1)[..., :side]
-    assert np.array_equal(run(pixels, [V.ToCHW(), lambda image: image[..., :side], same, FLIP]), narrow[..., ::-1])
+    assert np.array_equal(run(pixels, [V.ToCHW(), lambda image: image[..., :side], FLIP]), narrow[..., ::-1])
+    assert np.array_equal(run(narrow, [V.ToCHW(old_layout="CHW"), same, FLIP]), narrow[..., ::-1])
+    if side != 3:
+        assert np.array_equal(run(pixels, [V.ToCHW(), lambda image: image[..., :side], same, FLIP]), narrow[..., ::-1])
     turned = run(file, [V.Decode(), lambda image: image[:, :3].transpose(2, 0, 1), FLIP])
     assert np.array_equal(turned, pixels.transpose(2, 0, 1)[..., 2::-1])
 
@@ -110,3 +113,82 @@ def test_a_tiny_rgb_array_has_its_channels_last(shape):
     pixels = noise(*shape)
     assert np.array_equal(V.ToCHW()(pixels), pixels.transpose(2, 0, 1))
     assert np.array_equal(mapped([pixels], FLIP)[0], pixels[:, ::-1])
+
+
+LAST, FIRST = V.ToHWC(old_layout="HWC"), V.ToCHW(old_layout="CHW")
+RUNS = pytest.mark.parametrize(
+    "run", [lambda image, ops: V.Compose(ops)(image), lambda image, ops: mapped([image], ops)[0]]
+)
+
+
+def to_first(image):
+    return np.moveaxis(image, -1, -3).copy()
+
+
+def to_last(image):
+    return np.moveaxis(image, -3, -1).copy()
+
+
+@RUNS
+@pytest.mark.parametrize("shape", [(9, 4, 3), (9, 3, 3), (9, 3, 1), (3, 9, 4), (9, 3, 2), (9, 3, 5), (2, 9, 13)])
+def test_a_function_may_keep_or_change_the_layout(run, shape):
+    last = noise(*shape)
+    first = to_first(last)
+    assert np.array_equal(run(last, [LAST, to_first, FLIP]), first[..., ::-1])
+    assert np.array_equal(run(first, [FIRST, to_last, FLIP]), last[:, ::-1])
+    assert np.array_equal(run(last, [LAST, same, FLIP]), last[:, ::-1])
+    assert np.array_equal(run(first, [FIRST, same, FLIP]), first[..., ::-1])
+
+
+def test_the_layout_is_followed_through_dicts_new_names_and_batches():
+    images = noise(2, 9, 3, 5)
+    data = fl.from_arrays({"image": images}).map(LAST)
+    for batches in [
+        data.map(lambda row: {"image": to_first(row["image"])}).map(FLIP).batch(2),
+        data.map(to_first, on="image", into="x").select("x").rename({"x": "image"}).map(FLIP).batch(2),
+        data.batch(2).map(to_first, on="image").map(FLIP),
+        data.map(V.ToCHW()).batch(2).map(FLIP),
+    ]:
+        (batch,) = batches
+        assert np.array_equal(batch["image"], to_first(images)[..., ::-1])
+
+
+@RUNS
+@pytest.mark.parametrize(
+    ("shape", "function"),
+    [
+        ((3, 3, 3), to_first),
+        ((9, 9, 3), lambda image: to_first(image[:, :3])),
+        ((9, 9, 5), lambda image: to_first(image[:, :3])),
+        ((9, 9, 8), lambda image: image[:4].copy()),
+    ],
+)
+def test_a_function_whose_result_fits_both_layouts_is_refused(run, shape, function):
+    pixels = noise(*shape)
+    with pytest.raises(fl.UsageError, match="first or last"):
+        run(pixels, [LAST, function, FLIP])
+    assert np.array_equal(run(pixels, [LAST, function, FIRST, FLIP]), function(pixels)[..., ::-1])
+
+
+def test_a_thin_crop_follows_the_functions_other_results():
+    images = [noise(12, 9, 3), noise(4, 9, 3)]
+    for found, image in zip(mapped(images, [LAST, lambda image: image[1:].copy(), FLIP]), images, strict=True):
+        assert np.array_equal(found, image[1:, ::-1])
+
+
+@pytest.mark.parametrize(
+    "shapes", [[(5, 9, 20), (5, 9, 3)], [(2, 9, 3), (2, 9, 20)], [(13, 64, 8)], [(200, 11, 11)], [(11, 11, 200)]]
+)
+def test_bands_that_do_not_stand_out_are_refused(shapes):
+    images = [noise(*shape) for shape in shapes]
+    with pytest.raises(fl.UsageError, match="first or last"):
+        mapped(images, FLIP)
+    for found, image in zip(mapped(images, [FIRST, FLIP]), images, strict=True):
+        assert np.array_equal(found, image[..., ::-1])
+
+
+@pytest.mark.parametrize("shape", [(64, 48, 13), (16, 16, 13), (8, 30, 2)])
+def test_bands_that_stand_out_need_no_word(shape):
+    pixels = noise(*shape)
+    assert np.array_equal(FLIP(pixels), pixels[:, ::-1])
+    assert np.array_equal(FLIP(to_first(pixels)), to_first(pixels)[..., ::-1])

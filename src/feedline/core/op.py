@@ -60,6 +60,8 @@ class Op(ABC):
     runs_python = False
     #: It takes its boxes to be in another format than CORNERS.
     takes_other_boxes = False
+    #: The layout that it reports for its images is that of every one, whatever their shapes suggest.
+    knows_layout = False
 
     @property
     def name(self) -> str:
@@ -155,14 +157,19 @@ def call_ops(ops: Sequence[Any], value: Any, rng: np.random.Generator | int | No
             op, stop = both, stop + 1
         try:
             if isinstance(op, Op):
-                with (link := LayoutLink(link)):
+                with (link := LayoutLink(link, op.knows_layout)):
                     value = _call_op(op, value, list(keys[start:stop]))
             else:
-                value = op(value)
+                before, value = _image_in(value), op(value)
+                (link := LayoutLink(link, is_certain=True)).follow([before], [_image_in(value)])
         except RowError as failure:
             raise failure.error from None
         start = stop
     return value
+
+
+def _image_in(value: Any) -> Any:
+    return value.get("image") if isinstance(value, Mapping) else value
 
 
 def _call_op(op: Op, value: Any, keys: Sequence[Array]) -> Any:

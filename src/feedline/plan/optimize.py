@@ -15,7 +15,8 @@ from feedline.core.traits import Trait
 from feedline.core.user_lock import work_clock
 from feedline.plan.chunk import Chunk
 from feedline.plan.recipe import VALID, Recipe, length_column
-from feedline.plan.stages.columns import Select, Stage
+from feedline.plan.stages.columns import Rename, Select, Stage
+from feedline.plan.stages.functions import FunctionStage
 from feedline.plan.stages.ops import OpStage
 
 READ = "read"
@@ -116,13 +117,19 @@ def fuse(stages: Sequence[Stage]) -> tuple[Stage, ...]:
 
 
 def _linked(stages: Sequence[Stage], links: dict[str, LayoutLink]) -> tuple[Stage, ...]:
-    """Link each op to the one before it on its column. `links` has the latest for each column, and is updated."""
+    """Link each op or function to the last on its column. `links` has the latest for each column, and is updated."""
     linked = []
     for stage in stages:
-        own = {}
+        own: dict[str, LayoutLink] = {}
         if isinstance(stage, OpStage):
-            own = {into: LayoutLink(links.get(on)) for on, into in zip(stage.on, stage.into, strict=True)}
-        linked.append(replace(stage, links=own) if isinstance(stage, OpStage) else stage)
+            pairs = zip(stage.on, stage.into, strict=True)
+            own = {into: LayoutLink(links.get(on), stage.op.knows_layout) for on, into in pairs}
+        elif isinstance(stage, FunctionStage):
+            names = stage.outputs if stage.on else links
+            own = {name: LayoutLink(links.get(stage.source_of(name)), is_certain=True) for name in names}
+        elif isinstance(stage, Rename):
+            own = {new: links.pop(old, LayoutLink()) for old, new in stage.new_names.items()}
+        linked.append(replace(stage, links=own) if isinstance(stage, OpStage | FunctionStage) else stage)
         links |= own
     return tuple(linked)
 

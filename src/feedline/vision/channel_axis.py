@@ -1,13 +1,13 @@
 """Decides whether each image of a column has its channels first or last."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from feedline.core.columns import Column
 from feedline.core.errors import RowError, UsageError
-from feedline.core.image_layout import given_layouts, is_planar
+from feedline.core.image_layout import Trust, given_layouts, is_planar, trust
 from feedline.core.pictures import is_pil_image
 from feedline.core.ragged import Array, Ragged
 from feedline.vision.kernels.simd import RGB
@@ -25,43 +25,72 @@ def planar_by_shape(shape: tuple[int, ...]) -> bool | None:
     return first in USUAL_CHANNELS or first < last
 
 
+def _planar_if_clear(shape: tuple[int, ...]) -> bool | None:
+    """As `planar_by_shape`, but an unusual number of channels must stand out from the height and the width."""
+    if len(shape) > 2 and shape[-3] not in USUAL_CHANNELS and shape[-1] not in USUAL_CHANNELS:
+        (short, long), middle = sorted((shape[-3], shape[-1])), shape[-2]
+        if not (2 * short <= min(long, middle) or short < long == middle):
+            return None
+    return planar_by_shape(shape)
+
+
 def planar_rows(column: Column, arrays: Array | Sequence[Any], default: bool | None = None) -> list[bool]:
     """Whether each row has its channels first. `arrays` are the rows as arrays. Without a `default`, doubt is an error.
 
-    A row's own shape or type decides first, then the other rows, the layout that the op before left, and earlier rows.
+    The layout that the step before left decides if it is certain. If not, a row's own shape or type decides first, then
+    the other rows, that layout, and earlier rows.
     """
+    left, trusted = is_planar.get(), trust.get()
+    if left is not None and trusted is Trust.CERTAIN:
+        if isinstance(arrays, np.ndarray):
+            return [left and arrays.ndim > 3] * len(arrays)
+        return [left and getattr(array, "ndim", 0) > 2 for array in arrays]
     found = _planar_alone(column, arrays)
-    others = set(found) - {None} if len(arrays) and getattr(arrays[0], "ndim", 0) > 2 else set()
-    if (earlier := given_layouts.get()) is not None:
-        earlier |= others
+    earlier = given_layouts.get()
+    earlier = {} if earlier is None else earlier
+    own = arrays[:1] if isinstance(arrays, np.ndarray) else arrays
+    for row, (planar, array) in enumerate(zip(found, own, strict=False)):
+        if planar is None or len(shape := getattr(array, "shape", ())) < 3:
+            continue
+        ends = earlier.setdefault(planar, set())
+        if default is None and planar is _planar_if_clear(shape):
+            ends.update(its_ends := ((-3, shape[-3]), (-1, shape[-1])))
+            # If images of both layouts have one length at the same end, they may all have their channels there.
+            is_disputed = not earlier.get(not planar, set()).isdisjoint(its_ends)
+            if is_disputed or (trusted is Trust.LIKELY and left is (not planar)):
+                raise _doubt(row, shape)
     if None not in found:
         return found
     others = {planar for planar, array in zip(found, arrays, strict=True) if getattr(array, "ndim", 0) > 2} - {None}
-    for known in (_only(others), is_planar.get(), _only(earlier), _planar_by_storage(column), default):
+    for known in (_only(others), left, _only(earlier), _planar_by_storage(column), default):
         if known is not None:
             return [known if planar is None else planar for planar in found]
     # A tiny RGB image is common, and a channels-first grey or RGBA image that is three pixels wide is not.
     shapes = {row: arrays[row].shape for row, planar in enumerate(found) if planar is None}
     if (row := next((row for row, shape in shapes.items() if shape[-1] != RGB or shape[-3] == RGB), None)) is None:
         return list(map(bool, found))
+    raise _doubt(row, shapes[row])
+
+
+def _doubt(row: int, shape: tuple[int, ...]) -> RowError:
     cause = (
-        f"an image shaped {tuple(arrays[row].shape[-3:])} may have its channels first or last: start the ops with "
+        f"an image shaped {tuple(shape[-3:])} may have its channels first or last: start the ops with "
         'ToHWC(old_layout="HWC") if they are last, or with ToCHW(old_layout="CHW") if they are first'
     )
-    raise RowError(row, UsageError(cause))
+    return RowError(row, UsageError(cause))
 
 
-def _only(layouts: set[bool] | None) -> bool | None:
-    found = tuple(layouts or ())
+def _only(layouts: Iterable[bool]) -> bool | None:
+    found = tuple(layouts)
     return found[0] if len(found) == 1 else None
 
 
 def _planar_alone(column: Column, arrays: Array | Sequence[Any]) -> list[Any]:
     """What each row's own shape or type says, which is None where they leave it open."""
     if isinstance(arrays, np.ndarray):
-        shared = planar_by_shape(arrays.shape[1:])
+        shared = _planar_if_clear(arrays.shape[1:])
         return [_planar_by_strides(arrays[0]) if shared is None else shared] * len(arrays)
-    found = [planar_by_shape(getattr(array, "shape", ())) for array in arrays]
+    found = [_planar_if_clear(getattr(array, "shape", ())) for array in arrays]
     if set(found) == {False}:
         return found
     values = column if isinstance(column, list) else arrays

@@ -129,6 +129,10 @@ class ImageOp(OnImages):
     is_given_planar: bool | None = None
 
     @property
+    def knows_layout(self) -> bool:  # type: ignore[override]
+        return not self.ignores_layout
+
+    @property
     def blends(self) -> bool:
         """Whether it mixes neighbouring pixels."""
         return self.filter not in (Filter.NONE, Filter.NEAREST)
@@ -207,6 +211,10 @@ class FusedImageOps(OnImages):
     @property
     def is_geometric(self) -> bool:  # type: ignore[override]
         return any(op.is_geometric for op in self.ops)
+
+    @property
+    def knows_layout(self) -> bool:  # type: ignore[override]
+        return any(op.knows_layout for op in self.ops)
 
     def fuse(self, following: Op) -> Op | None:
         if isinstance(following, ImageOp) and not isinstance(following, Decoder):

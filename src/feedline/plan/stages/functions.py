@@ -14,6 +14,7 @@ from feedline.core import user_lock
 from feedline.core.columns import Columns, Names, from_samples, to_samples
 from feedline.core.errors import UsageError, check_columns, quoted
 from feedline.core.functions import Function, TransformWatch, is_transform_class
+from feedline.core.image_layout import LayoutLink
 from feedline.core.op import Op, flattened
 from feedline.core.ragged import Array, Ragged
 from feedline.core.random import derive
@@ -85,6 +86,8 @@ class FunctionStage(Stage):
     into: Names | None
     batched: bool
     thread_safe: bool = False
+    #: For each column that it may change, once it is in a plan.
+    links: Mapping[str, LayoutLink] = field(default_factory=dict, compare=False, repr=False)
     _watch: TransformWatch = field(default_factory=TransformWatch, init=False, repr=False, compare=False)
     runs_python = True
 
@@ -123,10 +126,15 @@ class FunctionStage(Stage):
 
     def run(self, columns: Columns, chunk: Chunk) -> Columns:
         run = self._run_on_batch if self.batched else self._run_on_samples
-        if self._watch.has_passed:
-            return run(columns, chunk)
-        with self._watch.watching():
-            return run(columns, chunk)
+        with nullcontext() if self._watch.has_passed else self._watch.watching():
+            result = run(columns, chunk)
+        for name, link in self.links.items():
+            link.follow(_rows_of(columns.get(self.source_of(name))), _rows_of(result.get(name)))
+        return result
+
+    def source_of(self, output: str) -> str:
+        """The column that `output` is taken to be made from."""
+        return output if self.on is None or output in self.on else self.on[0]
 
     def _run_on_samples(self, columns: Columns, chunk: Chunk) -> Columns:
         inputs: list[Any] = [to_samples(columns)] if self.on is None else [columns[name] for name in self.on]
@@ -180,3 +188,8 @@ class FunctionStage(Stage):
                 "name one column for each value with into="
             )
         return values
+
+
+def _rows_of(column: Any) -> Any:
+    """A function of batches may return anything at all."""
+    return column if isinstance(column, list | Ragged) or getattr(column, "ndim", 0) else ()

@@ -58,6 +58,7 @@ def call_in_turn(
     if isinstance(image, Image.Image | torch.Tensor):
         is_planar = isinstance(image, torch.Tensor)
     image_layout.is_planar.set(is_planar)
+    image_layout.trust.set(image_layout.Trust.HINT)
     if as_returned:
         return others | {IMAGE: image}
     image = as_arrays(image)
