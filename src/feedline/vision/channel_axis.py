@@ -50,7 +50,8 @@ def planar_rows(column: Column, arrays: Array | Sequence[Any], default: bool | N
     earlier = {} if earlier is None else earlier
     own = arrays[:1] if isinstance(arrays, np.ndarray) else arrays
     for row, (planar, array) in enumerate(zip(found, own, strict=False)):
-        if planar is None or len(shape := getattr(array, "shape", ())) < 3:
+        shape: tuple[int, ...] = getattr(array, "shape", ())
+        if planar is None or len(shape) < 3:
             continue
         ends = earlier.setdefault(planar, set())
         if default is None and planar is _planar_if_clear(shape):
@@ -67,9 +68,10 @@ def planar_rows(column: Column, arrays: Array | Sequence[Any], default: bool | N
             return [known if planar is None else planar for planar in found]
     # A tiny RGB image is common, and a channels-first grey or RGBA image that is three pixels wide is not.
     shapes = {row: arrays[row].shape for row, planar in enumerate(found) if planar is None}
-    if (row := next((row for row, shape in shapes.items() if shape[-1] != RGB or shape[-3] == RGB), None)) is None:
-        return list(map(bool, found))
-    raise _doubt(row, shapes[row])
+    for row, shape in shapes.items():
+        if shape[-1] != RGB or shape[-3] == RGB:
+            raise _doubt(row, shape)
+    return list(map(bool, found))
 
 
 def _doubt(row: int, shape: tuple[int, ...]) -> RowError:

@@ -192,4 +192,4 @@ class FunctionStage(Stage):
 
 def _rows_of(column: Any) -> Any:
     """A function of batches may return anything at all."""
-    return column if isinstance(column, list | Ragged) or getattr(column, "ndim", 0) else ()
+    return column if isinstance(column, list | Ragged) or getattr(column, "ndim", 0) > 0 else ()
