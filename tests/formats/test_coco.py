@@ -229,3 +229,22 @@ def test_splits_number_their_classes_as_the_training_split_does(folder, pattern)
     valid = fl.open(path, root=folder)
     assert (valid.classes, valid.metadata["category_ids"]) == (["zebra", "cat", "unused", "dog"], [24, 2, 20, 1])
     assert valid[0]["labels"].tolist() == [1, 3]
+
+
+def test_area_is_read_on_request(folder):
+    objects = [annotation(2, 11, area=7.5), annotation(1, 11, bbox=[1, 1, 0, 4]), annotation(1, 24, area=9)]
+    write_coco(folder, [image(1), image(2)], objects, CATEGORIES)
+    plain, with_area = fl.open(folder), fl.open(folder, area=True)
+    assert "area" not in plain.schema
+    assert [record["area"].tolist() for record in with_area] == [[9], [7.5]]
+    doubled = with_area.map([V.Decode(), V.Resize((40, 80))], on=["image", "boxes"])
+    assert [record["area"].tolist() for record in doubled] == [[36], [30]]
+    next(iter(loader := plain.loader()))
+    (resumed := with_area.loader()).load_state_dict(loader.state_dict())
+    assert [record["image_id"] for record in resumed] == [2]
+
+
+def test_a_missing_area_is_refused(folder):
+    write_coco(folder, [image(1)], [annotation(1, 11, area=3), annotation(1, 11)], CATEGORIES)
+    with pytest.raises(fl.DataError, match=r"annotations\[1\] has no number as its area"):
+        fl.open(folder, area=True)

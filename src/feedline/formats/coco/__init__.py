@@ -3,6 +3,7 @@
 import mmap
 import os
 import re
+from functools import partial
 from pathlib import Path
 
 from feedline.core.errors import DataError, UsageError, quoted
@@ -48,8 +49,8 @@ def detect(target: Target) -> bool:
     return any(map(_is_coco, _candidates(target)))
 
 
-def open(target: Target, root: str | os.PathLike[str] | None = None) -> Source:
-    """`root` is the folder of images, if it is not in one of the usual places."""
+def open(target: Target, root: str | os.PathLike[str] | None = None, area: bool = False) -> Source:
+    """`root` is the folder of images, if it is not in one of the usual places. `area` adds each object's own."""
     from feedline.formats.coco.annotations import index_annotations, index_categories
     from feedline.formats.coco.numbering import numbered_as, training_file
     from feedline.formats.coco.reader import Coco
@@ -61,7 +62,8 @@ def open(target: Target, root: str | os.PathLike[str] | None = None) -> Source:
     files = target.of_split([path for path in files if path.name.startswith("instances")] or files)
     if len(files) > 1:
         raise UsageError(f"{target} holds {quoted(path.name for path in files)}: open one of those files")
-    (index,) = target.cache.get("coco records", files, index_annotations)
+    kind = "coco records with area" if area else "coco records"
+    (index,) = target.cache.get(kind, files, partial(index_annotations, with_area=area))
     if index.facts["classes"] and (training := training_file(files[0])):
         index = numbered_as(index, *target.cache.get("coco categories", [training], index_categories))
     return Coco(files[0], index, None if root is None else as_path(root))

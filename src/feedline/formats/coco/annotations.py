@@ -42,6 +42,7 @@ class _Annotation(msgspec.Struct, gc=False):
     iscrowd: int | bool | None = 0
     segmentation: msgspec.Raw = msgspec.Raw()
     keypoints: tuple[float | None, ...] | None = None
+    area: Any = None
     caption: Any = None
     segments_info: msgspec.Raw = msgspec.Raw()
 
@@ -56,9 +57,9 @@ class _Categories(msgspec.Struct):
     categories: list[_Category] = []
 
 
-def index_annotations(building: Building) -> Index:
+def index_annotations(building: Building, with_area: bool = False) -> Index:
     with _reading(building):
-        return _index(Parsed(building.original.read_bytes(), _File))
+        return _index(Parsed(building.original.read_bytes(), _File), with_area)
 
 
 def index_categories(building: Building) -> Index:
@@ -74,7 +75,7 @@ def _reading(building: Building) -> Iterator[None]:
         raise DataError(f"{building.original} cannot be read as COCO annotations: {error}") from None
 
 
-def _index(parsed: Parsed[_File]) -> Index:
+def _index(parsed: Parsed[_File], with_area: bool) -> Index:
     images, annotations, categories = parsed.content.images, parsed.content.annotations, parsed.content.categories
     if any(a.segments_info for a in annotations):
         raise ValueError(
@@ -102,12 +103,21 @@ def _index(parsed: Parsed[_File]) -> Index:
             facts["keypoint_names"] = (
                 list(map(str, skeletons.pop())) if len(skeletons) == 1 else []
             )  # [] if categories differ
+    if with_area:
+        arrays["area"] = _areas(annotations, kept)
     arrays["object_offsets"] = offsets_of(np.bincount(owners[kept], minlength=len(images)))
     if all(type(number) is int for number in ids):
         arrays["image_id"] = np.array(ids, np.int64)
     else:
         facts["image_id"] = list(map(str, ids))
     return Index(arrays, facts)
+
+
+def _areas(annotations: Sequence[_Annotation], kept: Array) -> Array:
+    for number in kept.tolist():
+        if type(annotations[number].area) not in (int, float):
+            raise ValueError(f"annotations[{number}] has no number as its area: open it without area=True")
+    return np.array([annotations[number].area for number in kept.tolist()], np.float32)
 
 
 def _name_in_url(image: _Image) -> str:

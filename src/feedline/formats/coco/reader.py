@@ -52,6 +52,8 @@ class Coco(Source):
             schema["captions"] = Field("text", (None,))
         if "image_id" not in self._arrays:
             schema["image_id"] = TEXT
+        if "area" in self._arrays:
+            schema["area"] = Field("float32", (None,))
         if "segmentations" in self._arrays:
             schema["masks"] = Field("uint8", (None, None, None))
         if "keypoints" in self._arrays:
