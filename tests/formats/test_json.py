@@ -267,3 +267,35 @@ def test_field_names_the_array_in_an_object(tmp_path, name, indent, copies):
 def test_a_field_that_cannot_be_read_is_named(tmp_path, content, message):
     with pytest.raises(fl.FeedlineError, match=message):
         rows(fl.open(written(tmp_path / "a.json", content), field="data"))
+
+
+@pytest.mark.parametrize("name", ["frame.json", "frame.json.gz"])
+@pytest.mark.parametrize("orient", ["columns", "index"])
+@pytest.mark.parametrize("count", [3, 5000])
+def test_a_frame_from_pandas(tmp_path, name, orient, count):
+    pandas = pytest.importorskip("pandas")
+    columns = {"n": range(count), "x": np.arange(count) / 4, "text": [f"é\n{n}" for n in range(count)]}
+    frame = pandas.DataFrame(columns).sample(frac=1, random_state=0)
+    frame.to_json(path := tmp_path / name, **{} if orient == "columns" else {"orient": orient})
+    with pytest.raises(fl.DataError, match='orient="columns"'):
+        fl.open(path)
+    (batch,) = fl.open(path, orient=orient).batch(count)
+    assert batch.pop("Unnamed: 0") == list(map(str, frame.index))
+    assert {name: list(values) for name, values in batch.items()} == frame.to_dict("list")
+
+
+def test_a_frame_keeps_its_nulls_and_a_column_named_as_the_index(tmp_path):
+    (path := tmp_path / "frame.json").write_text('{"Unnamed: 0": {"a": 7, "b": 8}, "x": {"a": null, "b": 1}}')
+    assert list(fl.open(path, orient="columns", nulls={"x": 0})) == [
+        {"Unnamed: 0.1": "a", "Unnamed: 0": 7, "x": 0},
+        {"Unnamed: 0.1": "b", "Unnamed: 0": 8, "x": 1},
+    ]
+    with pytest.raises(fl.UsageError):
+        fl.open(path, orient="index").loader().load_state_dict(fl.open(path, orient="columns").loader().state_dict())
+
+
+@pytest.mark.parametrize(("text", "complaint"), [('[{"a": 1}]', "leave out orient="), ('{"a": {"0": 1', "not valid")])
+def test_orient_is_refused_for_other_json(tmp_path, text, complaint):
+    (path := tmp_path / "other.json").write_text(text)
+    with pytest.raises(fl.DataError, match=complaint):
+        fl.open(path, orient="columns")

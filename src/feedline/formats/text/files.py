@@ -64,16 +64,22 @@ def checked_encoding(encoding: str) -> str:
     return codecs.lookup(encoding).name.removesuffix("-sig")
 
 
-def expand_to_utf8(building: Building, encoding: str) -> None:
-    """Makes `building.data` plain UTF-8, by way of a copy in the cache unless it already is."""
+def expand_to_utf8(
+    building: Building, encoding: str, rewrite: Callable[[bytes], Iterator[bytes]] | None = None
+) -> None:
+    """Makes `building.data` plain UTF-8, by way of a copy in the cache unless it already is.
+
+    With `rewrite`, the copy holds what that makes of the whole text.
+    """
     with building.original.open("rb") as file:
         magic = file.read(len(_ZSTD_MAGIC))
-        if not _is_compressed(magic) and (encoding == "utf-8" or not magic):
+        if not (rewrite or _is_compressed(magic)) and (encoding == "utf-8" or not magic):
             return
         file.seek(0)
         pieces = _pieces(file, magic, compression.PIECE)
         try:
-            building.expand(pieces if encoding == "utf-8" else map(str.encode, codecs.iterdecode(pieces, encoding)))
+            text = pieces if encoding == "utf-8" else map(str.encode, codecs.iterdecode(pieces, encoding))
+            building.expand(rewrite(b"".join(text)) if rewrite else text)
         except zlib.error as error:
             raise building.damage(file.tell(), f"the compressed data is damaged at or before here: {error}") from None
         except UnicodeError as error:

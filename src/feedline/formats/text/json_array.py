@@ -31,10 +31,11 @@ def open(
     full_scan: bool = False,
     encoding: str = "utf-8",
     field: str | None = None,
+    orient: str | None = None,
 ) -> Source:
     """The options are those of JSON Lines."""
-    if field is not None:
-        return jsonl.open(target, columns, nulls, full_scan, encoding, field)
+    if field is not None or orient is not None:
+        return jsonl.open(target, columns, nulls, full_scan, encoding, field, orient)
     from feedline.formats.text.json_records import open_json
 
     return open_json(target.cache, files_to_read(target, _matching(target)), True, columns, nulls, full_scan, encoding)

@@ -16,7 +16,7 @@ from feedline.core.errors import DataError
 from feedline.core.ragged import Array, offsets_of
 from feedline.core.random import derive
 from feedline.formats.common.records import bytes_of
-from feedline.formats.text import json_scan
+from feedline.formats.text import json_frames, json_scan
 from feedline.formats.text.files import expand_to_utf8
 from feedline.formats.text.json_members import find_array
 from feedline.formats.text.json_parsing import ABSENT, any_object, parse_one, value_at
@@ -52,9 +52,17 @@ def _merged(parts: Sequence[Mapping[str, int]]) -> dict[str, int]:
 
 
 def index_json(
-    is_array: bool, field: str | None, encoding: str, dotted: Sequence[str], is_whole: bool, building: Building
+    is_array: bool,
+    field: str | None,
+    orient: str | None,
+    encoding: str,
+    dotted: Sequence[str],
+    is_whole: bool,
+    building: Building,
 ) -> Index:
-    expand_to_utf8(building, encoding)
+    expand_to_utf8(
+        building, encoding, partial(json_frames.frame_as_lines, building.original, orient) if orient else None
+    )
     data, state = bytes_of(building), np.array([0, 1, json_scan.OPENING])
     if field is not None:
         state[POSITION], stop, state[LINE_NUMBER] = find_array(building.original, data, field)
@@ -97,7 +105,7 @@ def _check_array_ended(building: Building, data: Array, state: Array) -> None:
         cause = (
             f"it starts with {bytes(data[at : at + 24])!r}, but must be one array of objects in UTF-8. "
             'If it has an object on each line, give format="jsonl". '
-            'If an object holds the array, give its key, as in field="data"'
+            f'If an object holds the array, give its key, as in field="data". {json_frames.ADVICE}'
         )
     elif at < len(data):
         cause = f"the array is truncated, or is not valid JSON, from {bytes(data[at : at + 24])!r} on"

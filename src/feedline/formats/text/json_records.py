@@ -37,6 +37,7 @@ def open_json(
     full_scan: bool,
     encoding: str,
     field: str | None = None,
+    orient: str | None = None,
 ) -> "JsonRecords":
     if not isinstance(field, str | None):
         raise UsageError(f'field must be the key of the array of records, such as "data", not {field!r}')
@@ -48,13 +49,14 @@ def open_json(
         kind = f"json {'array' if is_array else 'lines'} {encoding}{' whole' * is_whole}"
         kind += f" {digest(*dotted)}" if dotted else ""
         kind += "" if field is None else f" field {digest(field)}"
-        return cache.get(kind, paths, partial(index_json, is_array, field, encoding, dotted, is_whole))
+        kind += "" if orient is None else f" orient {orient}"
+        return cache.get(kind, paths, partial(index_json, is_array, field, orient, encoding, dotted, is_whole))
 
     indexes = indexes_from(bool(full_scan))
     named = [*(columns or ()), *nulls]
     if named and not are_whole(indexes) and not set(kinds_in(indexes)).issuperset(named):
         indexes = indexes_from(True)  # the name may be of a key that few records have
-    return JsonRecords(paths, indexes, columns, nulls, field)
+    return JsonRecords(paths, indexes, columns, nulls, orient or field)
 
 
 @dataclass(frozen=True)
@@ -118,10 +120,10 @@ class JsonRecords(TextRecords):
         indexes: Sequence[Index],
         columns: Sequence[str] | None,
         nulls: Mapping[str, Any],
-        field: str | None,
+        part: str | None,
     ) -> None:
         super().__init__(paths, indexes)
-        self._field = field
+        self._part = part
         keys, kinds = kinds_in(indexes, "keys"), kinds_in(indexes)
         if not keys:
             failures = (
@@ -145,8 +147,8 @@ class JsonRecords(TextRecords):
         return self._schema
 
     def fingerprint(self) -> str:
-        # One file may hold several arrays of the same length.
-        return super().fingerprint() if self._field is None else digest(super().fingerprint(), self._field)
+        # One file may hold several arrays of the same length, or be read as a frame either way round.
+        return super().fingerprint() if self._part is None else digest(super().fingerprint(), self._part)
 
     def for_shards(self, stored: Schema) -> "JsonRecords":
         """The same records for `convert` to store unchanged as `stored`. Objects and text may be Arrow arrays."""

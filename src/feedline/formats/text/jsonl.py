@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from feedline.core.errors import DataError
+from feedline.core.errors import DataError, UsageError, check_choice
 from feedline.core.source import Source
 from feedline.formats.common.target import HEAD_BYTES, TRIED_IN_A_SET, Target
+from feedline.formats.text import json_frames
 from feedline.formats.text.files import files_to_read, suffix_of, text_start, with_suffixes
 
 SUFFIXES = (".jsonl", ".ndjson", ".jsonlines")
@@ -43,13 +44,21 @@ def open(
     full_scan: bool = False,
     encoding: str = "utf-8",
     field: str | None = None,
+    orient: str | None = None,
 ) -> Source:
     """The columns and their types come from a sample of each file's records, or with `full_scan` from all of them.
 
-    With `field`, each file is one object, and the records are the array under that key.
+    With `field`, each file is one object, and the records are the array under that key. With `orient`, each
+    is a data frame that pandas wrote with that `orient`.
     """
     from feedline.formats.text.json_records import open_json
 
+    if orient is not None:
+        check_choice("orient", orient, json_frames.ORIENTS)
+        if field is not None:
+            raise UsageError("field= names an array of records, and orient= reads a whole file: give only one of them")
+        paths = files_to_read(target, with_suffixes(target, ".json").files)
+        return open_json(target.cache, paths, False, columns, nulls, full_scan, encoding, orient=orient)
     if field is not None:  # an object on one long line is detected as JSON Lines
         paths = files_to_read(target, with_suffixes(target, ".json").files)
         return open_json(target.cache, paths, True, columns, nulls, full_scan, encoding, field)
@@ -60,6 +69,7 @@ def open(
             raise DataError(
                 f'{path} holds one JSON object. If the records are an array in it, give its key, as in field="data". '
                 'If it is one record, give format="jsonl". '
+                f"{json_frames.ADVICE}. "
                 "If it only lies beside the records, open those with a glob"
             )
     return source
