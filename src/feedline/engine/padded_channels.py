@@ -34,7 +34,8 @@ def columns_with_channels(recipe: Recipe) -> Mapping[str, Content]:
             renamed = {new: found[old] for old, new in stage.new_names.items() if old in found}
             found = {name: content for name, content in found.items() if not stage.touches(name)} | renamed
         elif isinstance(stage, OpStage):
-            for name, role in zip(stage.into, stage.roles or [stage.op.default_column] * len(stage.into), strict=True):
+            usual = getattr(stage.op, "default_column", "")  # an op that is always given `on` may have none
+            for name, role in zip(stage.into, stage.roles or [usual] * len(stage.into), strict=True):
                 if role in by_name and "mask" not in name:  # the first axis of masks counts objects
                     found[name] = Content.TIME_LAST if role == "audio" else Content.IMAGE
         else:
