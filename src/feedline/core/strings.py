@@ -6,7 +6,7 @@ import numpy as np
 from numba import types
 
 from feedline.core.copying import RANGES_AHEAD
-from feedline.core.jit import brief_kernel, inlined, load_word, prefetch
+from feedline.core.jit import brief_kernel, inlined, kernel, load_word, prefetch
 from feedline.core.ragged import Array
 from feedline.core.random import GOLDEN
 
@@ -15,6 +15,7 @@ MAX_SHARED_BYTES = 64
 #: The table of strings seen has this many bits of hash, so that it stays in the CPU's cache.
 TABLE_BITS = 12
 _WORD = 8
+_EMPTY, _NULL = -1, -2
 
 # Python's C API, with objects as their addresses. The kernel that calls these keeps the GIL.
 _decoded = types.ExternalFunction("PyUnicode_FromStringAndSize", types.int64(types.int64, types.int64))
@@ -27,14 +28,11 @@ _clear_error = types.ExternalFunction("PyErr_Clear", types.void())
 def to_strings(array: Any, empty: object = "") -> list[Any]:
     """The values of a large_string array, with `empty` for each that is. Raises ValueError if one is damaged."""
     validity, offsets, text = array.buffers()
-    rows = [None] * len(array)
     bounds = _viewed(offsets, np.int64)[array.offset : array.offset + len(array) + 1]
     is_valid = _viewed(validity if array.null_count else None, np.uint8)
-    done = _fill(
-        _viewed(text, np.uint8), text.address if text else 0, bounds, is_valid, array.offset, id(empty), id(rows)
-    )
-    if done < len(rows):
-        raise ValueError("the text is damaged, or is not UTF-8")
+    rows, sources = [None] * len(array), np.empty(len(array), np.int64)
+    _find_sources(_viewed(text, np.uint8), bounds, is_valid, array.offset, sources)
+    _make(text.address if text else 0, bounds, sources, id(empty), id(rows))
     return rows
 
 
@@ -47,14 +45,17 @@ def look_up(codes: Array, addresses: Array, others: list[Any]) -> list[Any]:
 
 @brief_kernel
 def _look_up(codes: Array, addresses: Array, others: int, count: int, rows: int) -> None:
-    taken = 0
+    values, zeros, found = np.empty(len(codes), np.int64), np.empty(len(codes) + 1, np.int64), 0
     for row in range(len(codes)):
-        prefetch(addresses[codes[min(row + RANGES_AHEAD, len(codes) - 1)]])
-        if not codes[row] and taken == count:
-            raise ValueError("there must be another value for each code of 0")
-        value = addresses[codes[row]] if codes[row] else _item(others, taken)
-        taken += not codes[row]
-        _set_item(rows, row, _new_reference(value))
+        values[row], zeros[found] = addresses[codes[row]], row
+        found += not codes[row]
+    if found != count:
+        raise ValueError("there must be another value for each code of 0")
+    for number in range(count):
+        values[zeros[number]] = _item(others, number)
+    for row in range(len(codes)):
+        prefetch(values[min(row + RANGES_AHEAD, len(codes) - 1)])
+        _set_item(rows, row, _new_reference(values[row]))
 
 
 def _viewed(buffer: Any, dtype: Any) -> Array:
@@ -64,32 +65,41 @@ def _viewed(buffer: Any, dtype: Any) -> Array:
     return view
 
 
-@brief_kernel
-def _fill(text: Array, address: int, bounds: Array, is_valid: Array, first_bit: int, empty: int, rows: int) -> int:
-    """Sets the items of the list at `rows`, and returns how many were sound. `text` lies at `address`."""
-    # For each hash, the latest string that had it: its start, its size, and its object, which the list keeps alive.
-    seen = np.zeros((1 << TABLE_BITS, 3), np.int64)
-    for row in range(len(bounds) - 1):
-        if len(is_valid) and not is_valid[(first_bit + row) >> 3] >> ((first_bit + row) & 7) & 1:
-            continue
+@kernel
+def _find_sources(text: Array, bounds: Array, is_valid: Array, first_bit: int, sources: Array) -> None:
+    """For each row, an earlier one with the same text, or else itself, _EMPTY or _NULL."""
+    latest = np.zeros(1 << TABLE_BITS, np.int32)  # by hash
+    for row in range(len(sources)):
         start, size = bounds[row], bounds[row + 1] - bounds[row]
         if start < 0 or not 0 <= size <= len(text) - start:
-            return row
-        is_shared = size <= MAX_SHARED_BYTES and start + size + _WORD <= len(text)
-        slot = _hash(text, start, size) if is_shared else 0
-        if not size:
-            string = _new_reference(empty)
-        elif is_shared and seen[slot, 1] == size and _are_equal(text, seen[slot, 0], start, size):
-            string = _new_reference(seen[slot, 2])
-        else:
-            string = _decoded(address + start, size)
-            if not string:
-                _clear_error()
-                return row
-            if is_shared:
-                seen[slot, 0], seen[slot, 1], seen[slot, 2] = start, size, string
-        _set_item(rows, row, string)
-    return len(bounds) - 1
+            raise ValueError("the text is damaged: an offset lies outside it")
+        sources[row] = row if size else _EMPTY
+        if len(is_valid) and not is_valid[(first_bit + row) >> 3] >> ((first_bit + row) & 7) & 1:
+            sources[row] = _NULL
+        elif 0 < size <= MAX_SHARED_BYTES and start + size + _WORD <= len(text):
+            slot = _hash(text, start, size)
+            other = latest[slot]
+            if bounds[other + 1] - bounds[other] == size and _are_equal(text, bounds[other], start, size):
+                sources[row] = sources[other] if sources[other] >= 0 else row
+            latest[slot] = row
+
+
+@brief_kernel
+def _make(text: int, bounds: Array, sources: Array, empty: int, rows: int) -> None:
+    """Fills the list at `rows`. New strings come first, so that neither loop has a branch to mispredict."""
+    made, new, count = np.empty(len(sources) + 2, np.int64), np.empty(len(sources) + 1, np.int64), 0
+    made[_EMPTY], made[_NULL] = empty, _item(rows, 0) if len(sources) else 0
+    for row in range(len(sources)):
+        new[count] = row
+        count += sources[row] == row
+    for row in new[:count]:
+        made[row] = _decoded(text + bounds[row], bounds[row + 1] - bounds[row])
+        if not made[row]:
+            _clear_error()
+            raise ValueError("the text is damaged, or is not UTF-8")
+        _set_item(rows, row, made[row])
+    for row in range(len(sources)):
+        _set_item(rows, row, _new_reference(made[sources[row]]))
 
 
 @inlined
