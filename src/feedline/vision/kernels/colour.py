@@ -52,6 +52,8 @@ MIDDLE_WEIGHT = 5
 #: The colour wheel's sectors. Red is at 0, green at 2 and blue at 4.
 SECTORS = _F(6)
 SPAN_PIXELS = 256
+#: The luma of this many floats, of up to 32 each, adds up within an int32.
+SUMMED_PIXELS = 1024
 #: Stops float error from rounding a whole level down. It is smaller than any real fraction of a level.
 NUDGE = 1 / 1024
 #: Pillow's Gaussian blur is this many box blurs along each axis, whose weights are whole multiples of 1 / BOX_STEPS.
@@ -169,15 +171,18 @@ def _scale_about(pixels: Array, base: Any, factor: Any, white: Any, out: Array) 
 
 @helper
 def _mean_luma(pixels: Array, channels: int, white: Any) -> Any:
-    total, count = 0, len(pixels) // channels  # an integer, since a sum of floats is not vectorised
-    if channels == RGB:
-        for pixel in range(count):
-            red, green, blue = _rgb(pixels, pixel)
-            total += int(np.int32(luma_of(red, green, blue, white) * _F(LUMA_STEPS)))
-    else:
-        for pixel in range(count):
-            total += int(np.int32(_F(pixels[pixel]) * _F(LUMA_STEPS)))
-    return _F(_rounded(total / (count * LUMA_STEPS), white))
+    total, count, steps = 0, len(pixels) // channels, _F(1 if white > 1 else LUMA_STEPS)
+    for start in range(0, count, SUMMED_PIXELS):
+        part = np.int32(0)  # a sum of floats is not vectorised, and one of int64 fills half as many lanes
+        if channels == RGB:
+            for pixel in range(start, min(start + SUMMED_PIXELS, count)):
+                red, green, blue = _rgb(pixels, pixel)
+                part = np.int32(part + np.int32(luma_of(red, green, blue, white) * steps))
+        else:
+            for pixel in range(start, min(start + SUMMED_PIXELS, count)):
+                part = np.int32(part + np.int32(_F(pixels[np.uint64(pixel)]) * steps))
+        total += int(part)
+    return _F(_rounded(total / (count * np.float64(steps)), white))
 
 
 @helper
@@ -310,21 +315,40 @@ def _stretch(pixels: Array, channels: int, white: Any, out: Array) -> None:
 
 @kernel
 def _equalize(pixels: Array, channels: int, white: Any, out: Array) -> None:
-    table = np.empty(LEVELS, out.dtype)
+    counts, tables = np.zeros((channels, LEVELS), np.int32), np.empty((channels, LEVELS), out.dtype)
+    if channels == RGB:  # constants, so that a pixel's channels are counted side by side
+        _count_levels(pixels, RGB, white, counts)
+    else:
+        _count_levels(pixels, 1, white, counts)
     for channel in range(channels):
-        own, flattened, counts = pixels[channel::channels], out[channel::channels], np.zeros(LEVELS, np.int64)
-        for item in range(len(own)):
-            counts[_level(own[item], white)] += 1
         brightest = LEVELS - 1
-        while not counts[brightest]:
+        while not counts[channel, brightest]:
             brightest -= 1
-        step = (len(own) - counts[brightest]) // (LEVELS - 1)
+        step = (len(pixels) // channels - counts[channel, brightest]) // (LEVELS - 1)
         darker = step // 2
         for level in range(LEVELS):
-            table[level] = (min(darker // step, LEVELS - 1) if step else level) * np.float64(white) / (LEVELS - 1)
-            darker += counts[level]
-        for item in range(len(own)):
-            flattened[item] = table[_level(own[item], white)]
+            flattened = min(darker // step, LEVELS - 1) if step else level
+            tables[channel, level] = flattened * np.float64(white) / (LEVELS - 1)
+            darker += counts[channel, level]
+    if channels == RGB:
+        _look_up_levels(pixels, RGB, white, tables, out)
+    else:
+        _look_up_levels(pixels, 1, white, tables, out)
+
+
+@inlined
+def _count_levels(pixels: Array, channels: int, white: Any, counts: Array) -> None:
+    for pixel in range(len(pixels) // channels):
+        for channel in range(channels):
+            counts[channel, _level(pixels[np.uint64(channels * pixel + channel)], white)] += 1
+
+
+@inlined
+def _look_up_levels(pixels: Array, channels: int, white: Any, tables: Array, out: Array) -> None:
+    for pixel in range(len(pixels) // channels):
+        for channel in range(channels):
+            at = np.uint64(channels * pixel + channel)
+            out[at] = tables[channel, _level(pixels[at], white)]
 
 
 @inlined
