@@ -118,41 +118,52 @@ def taps_for(axis: Array, resampling: int, one: Any) -> tuple[int, int, Array, A
 
 @helper
 def _fill_taps(axis: Array, resampling: int, low: int, high: int, one: Any, firsts: Array, weights: Array) -> None:
+    """It is in several parts, since Numba's time grows faster than a function's length."""
     step, widening, reach = _scales(axis, resampling)
     source, resized, taps = axis[SOURCE], axis[RESIZED], weights.shape[1]
-    narrowing, is_fixed_point = 1.0 / widening, isinstance(one, np.int32)
-    nearest_centre, nearest_at = step / 2, 0
-    for position in range(resized[START], resized[START] + resized[LENGTH]):
-        output = position - resized[START]
-        output = resized[LENGTH] - 1 - output if resized[FLIPPED] else output
+    added_up = step / 2  # Pillow adds up its steps to find the nearest pixel, and the rounding decides ties
+    for _ in range(resized[START]):
+        added_up += step
+    for offset in range(resized[LENGTH]):
+        position = resized[START] + offset
+        output = resized[LENGTH] - 1 - offset if resized[FLIPPED] else offset
         centre = (position + 0.5) * step
-        start, stop = _span(axis, centre, reach)
-        if resampling == _NEAREST:
-            while nearest_at < position:  # Pillow adds up its steps, and the rounding decides ties
-                nearest_centre, nearest_at = nearest_centre + step, nearest_at + 1
-            start, stop = int(nearest_centre), int(nearest_centre) + 1
-        first = max(min(locate(source, start), locate(source, stop - 1), high - taps), low)
+        span = (int(added_up), int(added_up) + 1) if resampling == _NEAREST else _span(axis, centre, reach)
+        added_up += step if position >= 0 else 0.0
+        first = max(min(min(locate(source, span[0]), locate(source, span[1] - 1)), high - taps), low)
         firsts[output] = first - low
         for tap in range(taps):
             weights[output, tap] = 0
-        if not resized[LOW] <= position < resized[HIGH]:
-            continue
-        total = 0.0
-        if resampling == _ALIASED_BICUBIC:  # it repeats the edge, where the others leave out what is beyond it
-            start = int(np.floor(centre - reach + 0.5))
-            stop = start + 2 * int(reach)
-        if is_fixed_point:  # each weight is rounded once, when it is already a share of the total
-            for offset in range(start, stop):
-                total += _weight((offset - centre + 0.5) * narrowing, resampling)
-        for offset in range(start, stop):
-            weight = _weight((offset - centre + 0.5) * narrowing, resampling)
-            pixel = locate(source, min(max(offset, 0), source[LENGTH] - 1))
-            if is_fixed_point:
-                weight = np.trunc(weight / total * one + np.copysign(0.5, weight))
-            else:
-                total += weight
-            if max(first, source[LOW]) <= pixel < min(first + taps, source[HIGH]):
-                weights[output, pixel - first] += weight
-        if not is_fixed_point:
-            for tap in range(taps):
-                weights[output, tap] /= np.float32(total)
+        if resized[LOW] <= position < resized[HIGH]:
+            shape = resampling, centre, 1.0 / widening
+            _weigh(source, shape, _weighed_span(resampling, span, centre, reach), first, one, weights[output])
+
+
+@inlined
+def _weighed_span(resampling: int, span: tuple[int, int], centre: float, reach: float) -> tuple[int, int]:
+    """The aliased bicubic filter repeats the edge, where the others leave out what is beyond it."""
+    start = int(np.floor(centre - reach + 0.5))
+    return (start, start + 2 * int(reach)) if resampling == _ALIASED_BICUBIC else span
+
+
+@inlined
+def _weigh(source: Array, shape: Any, span: tuple[int, int], first: int, one: Any, weights: Array) -> None:
+    """One output pixel's `weights`, which are zeros so far, for the source pixels from `first` on."""
+    (resampling, centre, narrowing), total = shape, 0.0
+    is_fixed_point = not type(one)(0.5)  # a constant, as `isinstance` would be, which takes Numba longer
+    for offset in range(span[0], span[1] if is_fixed_point else span[0]):
+        total += _weight((offset - centre + 0.5) * narrowing, resampling)
+    for offset in range(span[0], span[1]):
+        weight = _weight((offset - centre + 0.5) * narrowing, resampling)
+        total += 0.0 if is_fixed_point else weight
+        pixel = locate(source, min(max(offset, 0), source[LENGTH] - 1))
+        if max(first, source[LOW]) <= pixel < min(first + len(weights), source[HIGH]):
+            # In fixed point each weight is rounded once, when it is already a share of the total.
+            weights[pixel - first] += _rounded(weight / total * one) if is_fixed_point else weight
+    for tap in range(0 if is_fixed_point else len(weights)):
+        weights[tap] /= np.float32(total)
+
+
+@inlined
+def _rounded(value: float) -> Any:
+    return np.trunc(value + np.copysign(0.5, value))
