@@ -32,7 +32,11 @@ SEGMENT_PREAMBLE = 4  # the marker and the length
 #: libjpeg upsamples chroma in another way in images narrower than this.
 MIN_SUBSAMPLED_WIDTH = 5
 ADOBE_TRANSFORM_AT, ADOBE_YCBCR = 11, 1
-_EXIF, _XMP, _RGB = tuple(b"Exif"), tuple(b"http"), tuple(b"RGB")
+_EXIF, _XMP, _RGB = int.from_bytes(b"Exif"), int.from_bytes(b"http"), tuple(b"RGB")
+_BYTES = np.arange(256)
+_HAS_NO_SEGMENT = np.isin(_BYTES, [0, MARKER, TEM, *range(RST0, RST7 + 1)])
+_IS_FRAME = np.isin(_BYTES, range(SOF0, SOF15 + 1)) & ~np.isin(_BYTES, [DHT, JPG, DAC])
+_IS_USUAL_SAMPLING = np.isin(_BYTES, [0x11, 0x21, 0x12, 0x22, 0x41])
 
 # Positions are byte offsets into the file; 0 means absent.
 HEADER = np.dtype(
@@ -113,53 +117,66 @@ def blocks_in_mcu(header: Any, component: int) -> Any:
     return header.mcu_height * header.mcu_width // BLOCK_SIZE if component == 0 else 1
 
 
+# Numba compiles the functions below before the first batch ever. It takes long over `in` with a tuple and over each
+# branch, so they look values up in tables, and join conditions with `&` where no read depends on an earlier one.
+
+
 @helper
 def _read_header(data: Array, header: Any) -> None:
-    if len(data) < 2 or data[0] != MARKER or data[1] != SOI:
+    if len(data) < 2 or read_u16(data, 0) != MARKER << 8 | SOI:
         return
     at, regular = 2, True
     while at + SEGMENT_PREAMBLE <= len(data):
         marker = data[at + 1]
-        if data[at] != MARKER or marker in (0, MARKER, TEM) or RST0 <= marker <= RST7:
+        if (data[at] != MARKER) | _HAS_NO_SEGMENT[marker]:
             at += 1  # decoders pass over stray bytes between segments
             continue
-        body, end = at + SEGMENT_PREAMBLE, segment_end(data, at)
-        if marker in (SOI, EOI) or end > len(data):
+        end = segment_end(data, at)
+        is_bad_frame = _IS_FRAME[marker] & ((header.frame != 0) | (end - at - SEGMENT_PREAMBLE < 6))
+        if (marker == SOI) | (marker == EOI) | (end > len(data)) | is_bad_frame:
             return
-        is_frame = SOF0 <= marker <= SOF15 and marker not in (DHT, JPG, DAC)
-        if is_frame:
-            if header.frame or end - body < 6:
-                return
-            header.frame = at
-            header.height = read_u16(data, body + 1)
-            header.width = read_u16(data, body + 3)
-            header.components = data[body + 5]
-        elif marker == DHT:
-            regular &= find_tables(data, body, end, header)
-        elif marker == DQT:
-            regular &= _find_quanta(data, body, end, header)
-        elif marker == APP0:
-            header.jfif = at
-        elif marker == APP14 and end - body > ADOBE_TRANSFORM_AT:
-            header.adobe = at
-        elif marker == DRI and end - body == 2:
-            header.restart_interval = read_u16(data, body)
-        elif marker == APP1 and end - body >= len(_EXIF):
-            name = (data[body], data[body + 1], data[body + 2], data[body + 3])
-            if name == _EXIF and not header.exif:
-                header.exif = at
-            elif name == _XMP and not header.xmp:
-                header.xmp = at
-        elif marker == SOS:
-            if header.height and header.width:
-                header.scan_header, header.scan = at, end
-                regular = regular and _read_sampling(data, header) and _read_colour_space(data, header)
-                if regular and data[header.frame + 1] == SOF2:
-                    header.is_progressive = not header.restart_interval
-                else:
-                    header.is_sequential = regular and _read_scan(data, header)
+        if marker == SOS:
+            _read_scan_header(data, at, end, regular, header)
             return
+        regular &= _read_segment(data, at, end, header)
         at = end
+
+
+@helper
+def _read_segment(data: Array, at: int, end: int, header: Any) -> bool:
+    """Whether it is regular."""
+    marker, body = data[at + 1], at + SEGMENT_PREAMBLE
+    if marker == DHT:
+        return find_tables(data, body, end, header)
+    if marker == DQT:
+        return _find_quanta(data, body, end, header)
+    if _IS_FRAME[marker]:
+        header.frame, header.components = at, data[body + 5]
+        header.height, header.width = read_u16(data, body + 1), read_u16(data, body + 3)
+    elif marker == APP0:
+        header.jfif = at
+    elif (marker == APP14) & (end - body > ADOBE_TRANSFORM_AT):
+        header.adobe = at
+    elif (marker == DRI) & (end - body == 2):
+        header.restart_interval = read_u16(data, body)
+    elif (marker == APP1) & (end - body >= 4):
+        name = read_u16(data, body) << 16 | read_u16(data, body + 2)
+        if (name == _EXIF) & (header.exif == 0):
+            header.exif = at
+        elif (name == _XMP) & (header.xmp == 0):
+            header.xmp = at
+    return True
+
+
+@helper
+def _read_scan_header(data: Array, at: int, end: int, is_regular: bool, header: Any) -> None:
+    if header.height and header.width:
+        header.scan_header, header.scan = at, end
+        if is_regular and _read_sampling(data, header) and _read_colour_space(data, header):
+            if data[header.frame + 1] == SOF2:
+                header.is_progressive = not header.restart_interval
+            else:
+                header.is_sequential = _read_scan(data, header)
 
 
 @helper
@@ -170,7 +187,7 @@ def find_tables(data: Array, at: int, end: int, header: Any) -> bool:
         for bits in range(1, MAX_CODE_BITS + 1):
             symbols += data[at + bits]
             free_codes = 2 * free_codes - data[at + bits]
-        if is_ac > 1 or slot >= TABLE_SLOTS or symbols > MAX_SYMBOLS or free_codes < 1:
+        if (is_ac > 1) | (slot >= TABLE_SLOTS) | (symbols > MAX_SYMBOLS) | (free_codes < 1):
             return False
         header.tables[np.int64(is_ac * TABLE_SLOTS + slot)] = at + 1
         at += 1 + MAX_CODE_BITS + symbols
@@ -180,8 +197,8 @@ def find_tables(data: Array, at: int, end: int, header: Any) -> bool:
 @helper
 def _find_quanta(data: Array, at: int, end: int, header: Any) -> bool:
     while at < end:
-        is_wide, slot = divmod(read_u8(data, at), 16)
-        if is_wide > 1 or slot >= TABLE_SLOTS:
+        is_wide, slot = read_u8(data, at) >> 4, read_u8(data, at) & 15
+        if (is_wide > 1) | (slot >= TABLE_SLOTS):
             return False
         header.quanta[slot] = at + 1
         at += 1 + BLOCK_SIZE * (1 + is_wide)
@@ -205,9 +222,8 @@ def _read_colour_space(data: Array, header: Any) -> bool:
 def _read_sampling(data: Array, header: Any) -> bool:
     """Whether this is an 8-bit frame of Huffman codes, grey or with a usual chroma sampling."""
     body, count = header.frame + SEGMENT_PREAMBLE, header.components
-    if data[header.frame + 1] not in (SOF0, SOF1, SOF2) or data[body] != 8 or count not in (1, MAX_COMPONENTS):
-        return False
-    if segment_end(data, header.frame) != body + 6 + 3 * count:
+    is_usual = (data[header.frame + 1] <= SOF2) & (data[body] == 8) & ((count == 1) | (count == MAX_COMPONENTS))
+    if not is_usual or segment_end(data, header.frame) != body + 6 + 3 * count:
         return False
     factors = body + 7  # one nibble across and one down, in each component's three bytes
     for component in range(count):
@@ -217,9 +233,9 @@ def _read_sampling(data: Array, header: Any) -> bool:
     luma = 0x11 if count == 1 else np.int64(data[factors])  # a lone component is never interleaved
     header.mcu_width = (luma >> 4) * BLOCK_SIDE
     header.mcu_height = (luma & 15) * BLOCK_SIDE
-    plain_chroma = count == 1 or data[factors + 3] == data[factors + 6] == 0x11
-    is_wide_enough = header.width >= MIN_SUBSAMPLED_WIDTH or header.mcu_width == BLOCK_SIDE
-    return bool(plain_chroma and is_wide_enough and luma in (0x11, 0x21, 0x12, 0x22, 0x41))
+    plain_chroma = count == 1 or (data[factors + 3] == 0x11) & (data[factors + 6] == 0x11)
+    is_wide_enough = (header.width >= MIN_SUBSAMPLED_WIDTH) | (header.mcu_width == BLOCK_SIDE)
+    return bool(plain_chroma & is_wide_enough & _IS_USUAL_SAMPLING[luma])
 
 
 @helper
@@ -232,12 +248,12 @@ def _read_scan(data: Array, header: Any) -> bool:
         identifier = data[body + 1 + 2 * component]
         slots = np.int64(data[body + 2 + 2 * component])
         dc, ac = slots >> 4, TABLE_SLOTS + (slots & 15)
-        if identifier != component_name(data, header, component):
+        if (identifier != component_name(data, header, component)) | (dc >= TABLE_SLOTS) | (ac >= 2 * TABLE_SLOTS):
             return False
-        if dc >= TABLE_SLOTS or ac >= 2 * TABLE_SLOTS or not (header.tables[dc] and header.tables[ac]):
+        if (header.tables[dc] == 0) | (header.tables[ac] == 0):
             return False
         header.dc_slot[component], header.ac_slot[component] = dc, ac
     first = data[header.scan - 3]
     last = data[header.scan - 2]
     approximation = data[header.scan - 1]
-    return bool(first == 0 and last == BLOCK_SIZE - 1 and approximation == 0)
+    return bool((first == 0) & (last == BLOCK_SIZE - 1) & (approximation == 0))
