@@ -15,7 +15,7 @@ import inputs
 import recordings
 import results
 from contestant import Contestant, python_for, wait_until_ready
-from reference import BATCH, RECORD_FORMATS, chosen, new_parser, parse, sized
+from reference import BATCH, RECORD_FORMATS, SCALE_VARIABLE, chosen, new_parser, parse, sized
 
 BOTH = ("converted", "in place")
 #: SPDL is left to `train` and `eval`, where it is the slowest.
@@ -150,8 +150,10 @@ def main():
     parser = new_parser(__doc__, seconds=2, rounds=3)
     parser.add_argument("contests", nargs="*", help=f"any of: {'; '.join(CONTESTS)}. All by default")
     parser.add_argument("--ways", nargs="*", help="only these of Feedline's ways, such as converted")
+    parser.add_argument("--scale", type=int, default=1, help="multiplies the documents of packed and packing")
     results.add_options(parser)
     options = parse(parser)
+    os.environ[SCALE_VARIABLE] = str(options.scale)
     for name in chosen(parser, options.contests, CONTESTS):
         contest = CONTESTS[name]
         ways = tuple(way for way in contest.ways if options.ways is None or way in options.ways)

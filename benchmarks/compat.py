@@ -52,16 +52,17 @@ def example(name, package="feedline.compat.mindspore"):
 def rows_of(kind, options):
     """A MindRecord schema, and its rows."""
     rng, examples = np.random.default_rng(0), example("mindspore_pipelines")
+    images, clicks, sentences = (count * options.scale for count in (IMAGES, CLICK_RECORDS, SENTENCES))
     if kind == "images":
         photos = [path.read_bytes() for path in inputs.photographs(options.images)[:IMAGES]]
-        rows = [{"image": photos[number % len(photos)], "label": number % 1000} for number in range(IMAGES)]
+        rows = [{"image": photos[number % len(photos)], "label": number % 1000} for number in range(images)]
         return {"image": {"type": "bytes"}, "label": {"type": "int64"}}, rows
     if kind == "clicks":
-        shape = (CLICK_RECORDS, examples["ROWS_IN_A_RECORD"] * examples["FEATURES"])
+        shape = (clicks, examples["ROWS_IN_A_RECORD"] * examples["FEATURES"])
         table = {"feat_ids": rng.integers(0, 200_000, shape, np.int32), "feat_vals": rng.random(shape, np.float32)}
-        table["label"] = rng.integers(0, 2, (CLICK_RECORDS, examples["ROWS_IN_A_RECORD"])).astype(np.float32)
+        table["label"] = rng.integers(0, 2, (clicks, examples["ROWS_IN_A_RECORD"])).astype(np.float32)
     else:
-        mask = (np.arange(TOKENS) < rng.integers(8, TOKENS + 1, (SENTENCES, 1))).astype(np.int64)
+        mask = (np.arange(TOKENS) < rng.integers(8, TOKENS + 1, (sentences, 1))).astype(np.int64)
         names = examples["TEST_COLUMNS" if kind == "test" else "TRAINING_NAMES"]
         is_mask = {name: name.endswith(("mask", "padding")) for name in names}
         table = {name: mask if is_mask[name] else mask * rng.integers(1, 32_000, mask.shape) for name in names}
@@ -191,6 +192,7 @@ def main():
     parser.add_argument("workloads", nargs="*", help=f"any of {', '.join(PIPELINES)}, xmap; all by default")
     parser.add_argument("--as-peer", action="store_true", help=argparse.SUPPRESS)
     parser.add_argument("--data", type=Path, help=argparse.SUPPRESS)
+    parser.add_argument("--scale", type=int, default=1, help="multiplies the records")
     results.add_options(parser)
     options = parse(parser)
     workloads = chosen(parser, options.workloads, [*PIPELINES, "xmap"])

@@ -16,10 +16,14 @@ from pathlib import Path
 from pydoc_data.topics import topics
 
 import numpy as np
-from reference import BATCH, chosen, new_parser, parse, sized
+from reference import BATCH, SCALE_VARIABLE, chosen, new_parser, parse, sized
 
 FILES = 4
 RECORDS = {"web": sized(400_000, 200), "chat": sized(2_000_000, 400)}
+
+
+def records_of(kind):
+    return RECORDS[kind] * int(os.environ[SCALE_VARIABLE])
 
 
 def write(kind, folder):
@@ -38,7 +42,7 @@ def write(kind, folder):
 
     # Drawing every record afresh would take longer than all the timings.
     bodies = [json.dumps(record(number))[1:] for number in range(sized(5000, 50))]
-    for part, numbers in enumerate(np.array_split(np.arange(RECORDS[kind]), FILES)):
+    for part, numbers in enumerate(np.array_split(np.arange(records_of(kind)), FILES)):
         with (folder / f"part-{part}.jsonl").open("w") as file:
             file.writelines(f'{{"id": {n}, {bodies[n % len(bodies)]}\n' for n in numbers.tolist())
     os.sync()
@@ -52,7 +56,7 @@ def with_feedline(folder, scratch, workers):
     dataset = fl.open(folder, cache_dir=scratch / "cache", progress=False)
     with dataset.shuffle().batch(BATCH).loader(workers, seed=0) as loader:
         assert len(next(iter(loader))["id"]) == BATCH
-        assert len(dataset) == RECORDS[folder.name]
+        assert len(dataset) == records_of(folder.name)
         yield "first batch"
 
 
@@ -61,7 +65,7 @@ def convert_with_feedline(folder, scratch, workers):
 
     yield "import"
     dataset = fl.open(folder, cache_dir=scratch / "cache", progress=False)
-    assert len(fl.convert(dataset, scratch / "shards", workers=workers, progress=False)) == RECORDS[folder.name]
+    assert len(fl.convert(dataset, scratch / "shards", workers=workers, progress=False)) == records_of(folder.name)
     yield "convert"
 
 
@@ -73,7 +77,7 @@ def with_datasets(folder, scratch, workers):
     yield "import"
     files, processes = sorted(map(str, folder.iterdir())), min(workers, FILES) if workers > 1 else None
     dataset = datasets.load_dataset("json", data_files=files, split="train", num_proc=processes)
-    assert len(dataset) == RECORDS[folder.name]
+    assert len(dataset) == records_of(folder.name)
     yield "convert"
     assert len(dataset.shuffle(seed=0, keep_in_memory=True)[:BATCH]["id"]) == BATCH
     yield "first batch"
@@ -100,7 +104,9 @@ def best_of(runs, folder):
 def main():
     parser = new_parser(__doc__, rounds=1)
     parser.add_argument("kinds", nargs="*", help=f"of {', '.join(RECORDS)}; all by default")
+    parser.add_argument("--scale", type=int, default=1, help="multiplies the records")
     options = parse(parser)
+    os.environ[SCALE_VARIABLE] = str(options.scale)
     peer = options.peers / "torch/bin/python"
     own_runs = [(sys.executable, function, options.threads) for function in (with_feedline, convert_with_feedline)]
     peer_runs = [(peer, with_datasets, workers) for workers in sorted({1, options.threads}) if peer.exists()]
@@ -108,7 +114,8 @@ def main():
         with tempfile.TemporaryDirectory() as scratch:
             (folder := Path(scratch, kind)).mkdir()
             write(kind, folder)
-            print(f"{kind}: {RECORDS[kind]:,} records, {sum(f.stat().st_size for f in folder.iterdir()) / 1e6:.0f} MB")
+            size = sum(path.stat().st_size for path in folder.iterdir())
+            print(f"{kind}: {records_of(kind):,} records, {size / 1e6:.0f} MB")
             # Feedline has one more round, since its first may compile kernels.
             ours = best_of(own_runs * (options.rounds + 1), folder)
             theirs = best_of(peer_runs * options.rounds, folder)

@@ -33,6 +33,8 @@ TOKEN_COLUMNS = {
 RECORD_FORMATS = ("tfrecord", "mxnet", "lmdb", "mindrecord", "webdataset")
 CLICKS, CIFAR_IMAGES, SENTENCES = sized(200_000, 2000), 50_000, sized(100_000, 500)
 NUMBERS = 100_000
+#: How a script's `--scale` reaches the processes that it starts.
+SCALE_VARIABLE = "FEEDLINE_BENCHMARK_SCALE"
 DOCUMENTS, ROW_TOKENS, CORPUS_WEIGHTS = sized(200_000, 2000), 2048, (0.8, 0.2)
 WARM_UP_SECONDS = sized(1, 0)
 #: More than any contestant keeps ready, and even, since a DataLoader's workers deliver in rounds.
@@ -77,7 +79,8 @@ def document_lengths(count, seed):
 
 def corpus(number):
     """The tokens of one dataset of the mixture, and the offsets of its documents."""
-    offsets = np.append(0, document_lengths(round(DOCUMENTS * CORPUS_WEIGHTS[number]), number).cumsum())
+    count = round(DOCUMENTS * CORPUS_WEIGHTS[number] * int(os.environ.get(SCALE_VARIABLE, 1)))
+    offsets = np.append(0, document_lengths(count, number).cumsum())
     return np.random.default_rng(number).integers(1, 50_000, offsets[-1], np.uint16), offsets
 
 

@@ -23,6 +23,7 @@ from contestant import Contestant, python_for
 from reference import BATCH, TEST_SERVERS, new_parser, parse, sized
 
 import feedline as fl
+from feedline.storage.remote.requests import PIECE_BYTES
 
 sys.path.append(str(TEST_SERVERS))
 
@@ -60,6 +61,16 @@ def epoch(location, threads, **options):
     return count / (time.perf_counter() - started), count / (time.process_time() - used)
 
 
+def download_seconds(url, storage):
+    """The CPU time that obstore and the kernel alone need to put these objects on the disk."""
+    store, used = obstore.store.from_url(url, client_options={"allow_http": True}, **storage), time.process_time()
+    with tempfile.TemporaryDirectory() as folder:
+        for number, listed in enumerate(store.list().collect()):
+            with open(Path(folder, str(number)), "wb", buffering=0) as file:
+                file.writelines(store.get(listed["path"]).stream(PIECE_BYTES))
+        return time.process_time() - used
+
+
 def peer_rates(listing, threads, options):
     """By way, where WebDataset is installed. Each is launched once, since a stopped one would lose its connections."""
     rates = {}
@@ -75,18 +86,22 @@ def peer_rates(listing, threads, options):
 
 
 def compare_speeds(local, url, listing, storage, threads, options):
-    rounds = []
+    rounds, downloads = [], []
     for _ in range(options.rounds):
         with tempfile.TemporaryDirectory() as cache:
             remote = {"storage_options": storage, "cache_dir": cache}
             rates = {"local": epoch(local, threads), "first epoch": epoch(url, threads, **remote)}
             rounds.append(rates | {"cached": epoch(url, threads, **remote)})
+        downloads.append(download_seconds(url, storage))
     medians = {way: [statistics.median(each[way][n] for each in rounds) for n in range(2)] for way in rounds[0]}
     peers = peer_rates(listing, threads, options)
     print(f"\n{threads} worker(s)   images/s  of local  a CPU second  WebDataset   ratio")
     for way, (rate, for_cpu) in medians.items():
         beside = f"{peers[way]:12,.0f}{rate / peers[way]:7.2f}x" if way in peers else ""
         print(f"  {way:12}{rate:8,.0f}{rate / medians['local'][0]:10.0%}{for_cpu:14,.0f}{beside}", flush=True)
+    loading, downloading = options.records / medians["local"][1], statistics.median(downloads)
+    bound = f"a first epoch that has no core to spare runs at {loading / (loading + downloading):.0%} or less"
+    print(f"  A local epoch takes {loading:.2f} s of CPU and a bare download {downloading:.2f} s, so {bound}")
     return {way: (medians[way][0], {PEERS[way]: rate}) for way, rate in peers.items()}
 
 

@@ -44,6 +44,8 @@ def save(options, name, rate, peer_rates, has_images=True, **costs):
         return
     if IS_QUICK and options.docs.resolve() == DOCS:
         raise SystemExit("A quick run's figures mean nothing: give --docs a copy of the folder")
+    if (scale := getattr(options, "scale", 1)) != 1:
+        name += f", at {scale:g} times the size"
     best, *others = sorted(peer_rates, key=peer_rates.get, reverse=True)
     rows = load(options.docs)
     rows[name] = {

@@ -13,7 +13,7 @@ from pathlib import Path
 from contestant import OFFLINE, python_for
 from peers import clicks
 from pyarrow import parquet
-from reference import chosen, forever, new_parser, parse, rate_of, sized
+from reference import chosen, forever, new_parser, parse, pull, rate_of, sized
 
 import feedline as fl
 
@@ -26,6 +26,7 @@ def shuffled(path, options):
     dataset = fl.open(path, nulls=clicks.NULLS, **names).shuffle().batch(clicks.BATCH, last="drop")
     with dataset.loader(options.threads, seed=0) as loader:
         clicks.check(next(batches := forever(loader)))
+        pull(batches, 0, least=len(loader))  # the first epoch also decodes, as the peers do before they start
         ours = rate_of(batches, clicks.BATCH, options.seconds)
     print(f"{f'{path.suffix[1:]}, rows a second':44}{ours:12,.0f}", flush=True)
     peers = {
@@ -64,13 +65,14 @@ def main():
     parser = new_parser(__doc__, seconds=2)
     parser.add_argument("jobs", nargs="*", help=f"any of {', '.join(JOBS)}; all by default")
     parser.add_argument("--time-opening", nargs=2, help="used by the script itself")
+    parser.add_argument("--scale", type=int, default=1, help="multiplies the rows")
     options = parse(parser)
     if options.time_opening:
         time_opening(*options.time_opening)
         return
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["FEEDLINE_CACHE_DIR"] = f"{scratch}/cache"
-        clicks.write(Path(scratch), ROWS)
+        clicks.write(Path(scratch), ROWS * options.scale)
         for job in chosen(parser, options.jobs, JOBS):
             opening(Path(scratch)) if job == "open" else shuffled(Path(scratch, f"clicks.{job}"), options)
 
