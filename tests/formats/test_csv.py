@@ -41,6 +41,10 @@ FORMS = {
     "mac.csv": (rewritten(lineterminator="\r", quoting=csv.QUOTE_ALL), {}),
     "gaps.csv": (b"\n" + rewritten(lineterminator="\n \n\n").rstrip(), {}),
     "semicolons.csv": (rewritten(delimiter=";"), {}),
+    "empty rows.csv": (b",,,,\r\n" + rewritten().replace(b"\r\n", b"\r\n,,,,\r\n , ,,,\r\n"), {}),
+    "empty rows.tsv": (rewritten(delimiter="\t") + b"\t\t\t\t\r\n\t\t\t\t", {}),
+    "european.csv": (rewritten(delimiter=";").replace(b"1.5", b"1,5"), {"decimal": ","}),
+    "quoted commas.csv": (CLEAN.replace(b"1.5", b'"1,5"'), {"decimal": ","}),
     "trailing.csv": (rewritten().replace(b"\r\n", b",\n"), {}),
     "a.tsv.gz": (gzip.compress(rewritten(delimiter="\t")), {}),
     "title.csv": (b"Report\n\n" + CLEAN, {"skip_lines": 1}),
@@ -100,7 +104,7 @@ def test_stand_ins_and_declared_types(tmp_path):
 @settings(max_examples=60, deadline=None, derandomize=True, database=None)
 @given(st.lists(st.lists(st.text('x,;"\n\r\t é', max_size=5), min_size=2, max_size=2), min_size=1, max_size=4))
 def test_what_pythons_writer_writes_is_read(tmp_path_factory, table):
-    dataset = opened(tmp_path_factory.mktemp("any"), rewritten([["a", "b"], *table]))
+    dataset = opened(tmp_path_factory.mktemp("any"), rewritten([["a", "b"], *table]), keep_empty_rows=True)
     assert rows(dataset) == [{"a": a or None, "b": b or None} for a, b in table]
 
 
@@ -178,3 +182,22 @@ def test_files_with_other_columns_are_refused(tmp_path):
 def test_a_file_is_read_from_a_server(web, cache):
     (web.folder / "a.csv").write_bytes(CLEAN)
     assert rows(fl.open(f"{web.url}/a.csv")) == RECORDS
+
+
+def test_empty_rows_are_records_only_if_asked_for(tmp_path):
+    content, nulls = b"label,site\n1,a\n,\n,b\n,\n", {"label": 0, "site": ""}
+    assert [row["site"] for row in rows(opened(tmp_path, content, nulls=nulls))] == ["a", "b"]
+    kept = opened(tmp_path, content, nulls=nulls, keep_empty_rows=True)
+    assert [row["site"] for row in rows(kept)] == ["a", "", "b", ""]
+
+
+def test_commas_among_semicolons_may_be_decimals_or_lists(tmp_path):
+    content = b"price;tags;note\n1,5;3,7;a\n-2;4;1,2\n"
+    with pytest.raises(fl.UsageError, match=r"'price'.*decimal="):
+        opened(tmp_path, content)
+    assert rows(opened(tmp_path, content, decimal=",", types={"tags": "text"})) == [
+        {"price": 1.5, "tags": "3,7", "note": "a"},
+        {"price": -2.0, "tags": "4", "note": "1,2"},
+    ]
+    assert rows(opened(tmp_path, content, decimal="."))[0] == {"price": "1,5", "tags": "3,7", "note": "a"}
+    assert rows(opened(tmp_path, content, columns=["tags", "note"], types={"tags": "text"}))[0]["tags"] == "3,7"

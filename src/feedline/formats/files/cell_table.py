@@ -72,7 +72,7 @@ def _typed(texts: Any, has_stand_in: bool) -> Any:
 def _kinds_of(data: Array, offsets: Array) -> int:
     kinds = 0
     for row in range(len(offsets) - 1):
-        kinds |= cell_kind(data, offsets[row], offsets[row + 1])
+        kinds |= cell_kind(data, offsets[row], offsets[row + 1], ord("."))
     return kinds
 
 

@@ -196,7 +196,9 @@ def _table(target: Target, options: ListOptions) -> Source:
         # Every line is read for its path anyway, so no rare column need be missed.
         return jsonl.open(target, nulls=nulls, full_scan=True, encoding=encoding)
     try:
-        return delimited.open(target, nulls=nulls, names=options.names, quoting=options.quoting, encoding=encoding)
+        return delimited.open(
+            target, nulls=nulls, names=options.names, quoting=options.quoting, encoding=encoding, decimal="."
+        )
     except (DataError, UsageError) as error:
         if not re.search("skip_lines=|delimiter=|header=", str(error)):
             raise

@@ -10,11 +10,12 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import csv
 
-from feedline.core.errors import DataError, UsageError, check_count
+from feedline.core.errors import DataError, UsageError, check_choice, check_count
 from feedline.core.ragged import Array
 from feedline.formats.common.records import bytes_of
 from feedline.formats.text import csv_scan
 from feedline.formats.text.files import NOT_UTF8, checked_encoding, expand_to_utf8, suffix_of
+from feedline.formats.text.kinds import TEXT
 from feedline.formats.text.records import FAULT, LINE, LINE_NUMBER, SIZE, START, scan_records
 from feedline.storage.cache.indexes import Building, Index, IndexCache
 
@@ -33,9 +34,22 @@ class Dialect(NamedTuple):
     encoding: str
     #: If so, a comma or a tab in the first line does not show which the delimiter is.
     has_one_column: bool
+    #: None if the user has not said. It is then a point, but a column of decimal commas among semicolons is noted.
+    decimal: str | None
+    keeps_empty_rows: bool
 
     @staticmethod
-    def checked(delimiter: Any, quoting: bool | None, skip_lines: int, encoding: str, names: Any) -> "Dialect":
+    def checked(
+        delimiter: Any,
+        quoting: bool | None,
+        skip_lines: int,
+        encoding: str,
+        names: Any,
+        decimal: str | None,
+        keep_empty_rows: bool,
+    ) -> "Dialect":
+        if decimal is not None:
+            check_choice("decimal", decimal, (".", ","))
         if delimiter is not None and not (isinstance(delimiter, str) and re.fullmatch(r"[\1-\t -!#-~]", delimiter)):
             raise UsageError(f"delimiter must be one ASCII character, such as ';', not {delimiter!r}")
         are_names = isinstance(names, list | tuple) and all(isinstance(name, str) and name for name in names)
@@ -43,7 +57,9 @@ class Dialect(NamedTuple):
             raise UsageError(f"names must be a list with a different name for each column, not {names!r:.200}")
         skip_lines, is_single = check_count("skip_lines", skip_lines, 0), len(names or ()) == 1
         quoting = None if quoting is None else bool(quoting)
-        return Dialect(delimiter or "", quoting, skip_lines, checked_encoding(encoding), is_single)
+        return Dialect(
+            delimiter or "", quoting, skip_lines, checked_encoding(encoding), is_single, decimal, bool(keep_empty_rows)
+        )
 
 
 def csv_indexes(cache: IndexCache, paths: Sequence[Path], dialect: Dialect) -> list[Index]:
@@ -84,7 +100,8 @@ def _index(dialect: Dialect, building: Building) -> Index:
         raise DataError(f"{path} is not UTF-8 text: {NOT_UTF8}")
     delimiter = dialect.delimiter or _delimiter(path, start, dialect.has_one_column)
     quoting = dialect.quoting is not False
-    find = partial(csv_scan.find_rows, data, ord(delimiter), quoting)
+    syntax = csv_scan.Syntax(ord(delimiter), quoting, ord(dialect.decimal or "."), not dialect.keeps_empty_rows)
+    find = partial(csv_scan.find_rows, data, syntax)
 
     def scan_first(width: int) -> tuple[Array, Array, Array]:
         kinds, state = np.zeros(width, np.int64), np.array([at, dialect.skip_lines + 1, 0, 0, 0])
@@ -97,7 +114,7 @@ def _index(dialect: Dialect, building: Building) -> Index:
     if first[FAULT]:
         cause = STRAY_QUOTE if first[FAULT] == csv_scan.STRAY_QUOTE else f"it has more than {MAX_COLUMNS:,} cells"
         raise DataError(f"{path}, line {first[LINE]}: {cause}")
-    kinds = np.zeros(width, np.int64)
+    kinds, after_first = np.zeros(width, np.int64), state.copy()
     index = scan_records(building, partial(find, kinds, state), has_faults=True)
     if not width:
         return index
@@ -110,13 +127,19 @@ def _index(dialect: Dialect, building: Building) -> Index:
     index.arrays = {name: np.insert(array, 0, own[name]) for name, array in index.arrays.items()}
     has_spare_lines = state[LINE_NUMBER] - first[LINE] > len(index.arrays["starts"])
     if delimiter == "\t" and dialect.quoting is None and has_spare_lines:
-        _check_quotes_join_no_rows(building, index, width)
+        _check_quotes_join_no_rows(building, index, syntax, width)
     index.facts = {"delimiter": delimiter, "first": [column[0].as_py() for column in cells.columns]}
     index.facts |= {"first_kinds": first_kinds.tolist(), "kinds": kinds.tolist()}
+    if delimiter == ";" and dialect.decimal is None and (is_text := kinds & TEXT > 0).any():
+        with_commas = np.zeros(width, np.int64)
+        scan_records(
+            building, partial(csv_scan.find_rows, data, syntax._replace(point=ord(",")), with_commas, after_first)
+        )
+        index.facts["decimal_commas"] = np.flatnonzero(is_text & (with_commas & TEXT == 0)).tolist()
     return index
 
 
-def _check_quotes_join_no_rows(building: Building, index: Index, width: int) -> None:
+def _check_quotes_join_no_rows(building: Building, index: Index, syntax: csv_scan.Syntax, width: int) -> None:
     """Writers of TSV seldom quote. If this one did not, two bare quotes would make one cell of the rows between them.
 
     The lines of a cell that really is quoted lack the tabs of a row, so reading without quotes would find more faults.
@@ -125,7 +148,7 @@ def _check_quotes_join_no_rows(building: Building, index: Index, width: int) -> 
     if (faults == csv_scan.STRAY_QUOTE).any():
         return  # the file is refused for that
     kinds, state = np.zeros(width, np.int64), np.array([starts[0], lines[0], 0, 0, 0])
-    find = partial(csv_scan.find_rows, bytes_of(building), ord("\t"), False, kinds, state)
+    find = partial(csv_scan.find_rows, bytes_of(building), syntax._replace(quoting=False), kinds, state)
     plain = scan_records(building, find, has_faults=True).arrays
     quoted_misfits, plain_misfits = ((each == csv_scan.WRONG_WIDTH).sum() for each in (faults, plain["faults"]))
     if len(plain["starts"]) > len(starts) and plain_misfits <= quoted_misfits:

@@ -19,7 +19,7 @@ from feedline.core.source import Picks
 from feedline.core.strings import to_strings
 from feedline.formats.text import csv_scan
 from feedline.formats.text.csv_header import table_of
-from feedline.formats.text.csv_index import STRAY_QUOTE, parse
+from feedline.formats.text.csv_index import STRAY_QUOTE, Dialect, parse
 from feedline.formats.text.files import NOT_UTF8
 from feedline.formats.text.kinds import MISSING, NULL, arrow_type, checked_nulls, typed_column
 from feedline.formats.text.records import TextRecords
@@ -75,14 +75,15 @@ class CsvRecords(TextRecords):
         names: Sequence[str] | None,
         header: bool | None,
         types: Mapping[str, Any],
-        quoting: bool,
+        dialect: Dialect,
     ) -> None:
         filled = [(path, index) for path, index in zip(paths, indexes, strict=True) if index.facts]
         if not filled:
             raise DataError(f"{paths[0]} is empty")
         paths, tables = [path for path, _ in filled], [table_of(path, index, names, header) for path, index in filled]
         super().__init__(paths, [table.index for table in tables])
-        present, self._delimiter, self._quoting = tables[0].names, tables[0].index.facts["delimiter"], quoting
+        present, self._delimiter = tables[0].names, tables[0].index.facts["delimiter"]
+        self._quoting, self._decimal = dialect.quoting is not False, dialect.decimal or "."
         for path, table in zip(paths, tables, strict=True):
             if (table.names, delimiter := table.index.facts["delimiter"]) != (present, self._delimiter):
                 raise DataError(
@@ -94,7 +95,13 @@ class CsvRecords(TextRecords):
         places, nulls = {name: place for place, name in enumerate(present) if name}, checked_nulls(nulls)
         check_columns([*(columns or ()), *nulls, *types], places)
         self._width, self._columns = len(present), dict[str, _CsvColumn]()
+        have_commas = {place for table in tables for place in table.index.facts.get("decimal_commas", ())}
         for name in places if columns is None else columns:
+            if places[name] in have_commas and types.get(name) not in ("text", str):
+                raise UsageError(
+                    f'column {name!r} of {paths[0]} has cells such as 1,5. If those are numbers, give decimal=",". '
+                    'If they are text, give decimal="."'
+                )
             kinds = reduce(or_, (table.kinds[places[name]] for table in tables))
             self._columns[name] = _column(name, places[name], kinds, types.get(name), nulls)
         self._schema = {name: column.field for name, column in self._columns.items()}
@@ -113,7 +120,7 @@ class CsvRecords(TextRecords):
         if (faults := self.arrays["faults"][picks.indices]).any():
             row = int(faults.nonzero()[0][0])
             raise RowError(row, DataError(self._cause(faults[row])))
-        lines, options = self.lines(picks.indices), _options(list(chosen.values()))
+        lines, options = self.lines(picks.indices), _options(list(chosen.values()), self._decimal)
         try:
             table = self._parse(lines.values, options)
         except DataError:
@@ -134,11 +141,12 @@ class CsvRecords(TextRecords):
         return STRAY_QUOTE if fault == csv_scan.STRAY_QUOTE else "it repeats the header"
 
 
-def _options(columns: Sequence[_CsvColumn]) -> Any:
+def _options(columns: Sequence[_CsvColumn], decimal: str) -> Any:
     return csv.ConvertOptions(
         column_types={column.place: column.typed.type for column in columns},
         include_columns=[column.place for column in columns],
         null_values=["", *csv_scan.MISSING_WORDS],
+        decimal_point=decimal,
         true_values=[*csv_scan.TRUE_WORDS, "1"],
         false_values=[*csv_scan.FALSE_WORDS, "0"],
     )

@@ -1,5 +1,7 @@
 """A kernel that finds the rows of a CSV file, and notes the kinds of value in each column. It parses as Arrow does."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from feedline.core.jit import helper, inlined, kernel
@@ -30,10 +32,18 @@ _FLOAT_WORDS = ("nan", "NaN", "NAN", "inf", "Inf", "INF", "-inf", "-Inf", "-INF"
 _KINDS = {MISSING: MISSING_WORDS, BOOL: TRUE_WORDS + FALSE_WORDS, FLOAT: _FLOAT_WORDS}
 #: Each word as a big-endian number, and its kind.
 _WORDS = np.array([(int.from_bytes(word.encode()), kind) for kind, words in _KINDS.items() for word in words])
-_ZERO, _NINE, _MINUS, _PLUS, _POINT, _EXPONENT = b"09-+.e"
+_ZERO, _NINE, _MINUS, _PLUS, _EXPONENT = b"09-+e"
 _LOWER_CASE = 0x20
 _LIMITS = np.array([list(str(limit).zfill(20).encode()) for limit in (2**53, 2**63 - 1, 2**63, 2**64 - 1)], np.uint8)
 _OF_FLOAT, _OF_INT64, _OF_NEGATIVE, _OF_UINT64 = range(4)
+
+
+class Syntax(NamedTuple):
+    delimiter: int
+    quoting: bool
+    point: int
+    #: Whether a row of nothing but delimiters counts as blank, as a spreadsheet's empty row is saved.
+    skips_empty_rows: bool
 
 
 @inlined
@@ -68,7 +78,7 @@ def _word_kind(data: Array, start: int, stop: int) -> int:
 
 
 @inlined
-def cell_kind(data: Array, first: int, last: int) -> int:
+def cell_kind(data: Array, first: int, last: int, point: int) -> int:
     """A plus sign or a leading zero makes a number text, since it is then an id or a telephone number."""
     if first == last:
         return NULL
@@ -89,7 +99,7 @@ def cell_kind(data: Array, first: int, last: int) -> int:
             kind |= PAST_FLOAT | PAST_INT64 * (not is_negative and _exceeds(data, start, stop, _OF_INT64))
             kind |= PAST_64_BITS * _exceeds(data, start, stop, _OF_NEGATIVE if is_negative else _OF_UINT64)
         return kind
-    if at < stop and data[at] == _POINT:
+    if at < stop and data[at] == point:
         at = _after_digits(data, at + 1, stop)
         digits = at - start - 1
     if not digits:
@@ -145,16 +155,16 @@ def skip_lines(data: Array, count: int) -> int:
 
 
 @kernel
-def find_rows(data: Array, delimiter: int, quoting: bool, kinds: Array, state: Array, table: Array) -> int:
+def find_rows(data: Array, syntax: Syntax, kinds: Array, state: Array, table: Array) -> int:
     """Fills `table` with the next rows that are not blank, and returns their number.
 
     A sound row has a cell for each of `kinds`, to which its cells' kinds are added.
     """
     at, line, count, width = state[POSITION], state[LINE_NUMBER], 0, len(kinds)
-    own = np.zeros(width, np.int64)
+    own, (delimiter, quoting, point, skips_empty_rows) = np.zeros(width, np.int64), syntax
     while at < len(data) and count < table.shape[1]:
         at = start = after_mark(data, at)
-        while at < len(data) and data[at] == SPACE and delimiter != SPACE:
+        while at < len(data) and (skips_empty_rows if data[at] == delimiter else data[at] == SPACE):
             at += 1
         if at == len(data) or _ends_line(data[at]):
             at, line = _after_line(data, at), line + 1
@@ -174,7 +184,7 @@ def find_rows(data: Array, delimiter: int, quoting: bool, kinds: Array, state: A
                     at += 1
                 last = at
             if cells < width:
-                own[cells] = TEXT if kinds[cells] & TEXT and first < last else cell_kind(data, first, last)
+                own[cells] = TEXT if kinds[cells] & TEXT and first < last else cell_kind(data, first, last, point)
             cells += 1
             if at == len(data) or data[at] != delimiter:
                 break

@@ -25,17 +25,20 @@ def open(
     quoting: bool | None = None,
     skip_lines: int = 0,
     encoding: str = "utf-8",
+    decimal: str | None = None,
+    keep_empty_rows: bool = False,
 ) -> Source:
     """Every cell is looked at when a file is indexed, so each column's type fits all of its values.
 
     `names` are the columns of files with no header. `header` says whether the first row is one, where that is unclear.
     `types` sets some columns' types, as in `{"zip": "text", "price": "float32"}`. `quoting=False` takes quotes as
-    ordinary characters, and `skip_lines` passes over that many lines at the top of each file.
+    ordinary characters, and `skip_lines` passes over that many lines at the top of each file. `decimal=","` reads
+    `1,5` as a number. `keep_empty_rows` makes a row of nothing but delimiters a record of nulls.
     """
     from feedline.formats.text.csv_index import Dialect, csv_indexes
     from feedline.formats.text.csv_records import CsvRecords
 
     paths = files_to_read(target, with_suffixes(target, *SUFFIXES).files)
-    dialect = Dialect.checked(delimiter, quoting, skip_lines, encoding, names)
+    dialect = Dialect.checked(delimiter, quoting, skip_lines, encoding, names, decimal, keep_empty_rows)
     indexes = csv_indexes(target.cache, paths, dialect)
-    return CsvRecords(paths, indexes, columns, nulls, names, header, types or {}, dialect.quoting is not False)
+    return CsvRecords(paths, indexes, columns, nulls, names, header, types or {}, dialect)
