@@ -73,6 +73,7 @@ from feedline.plan.stages.columns import Cast, Rename, Select, Stage, WithIndex,
 from feedline.plan.stages.functions import map_stages
 from feedline.rules import sortedness, videos
 from feedline.rules.box_formats import check_box_formats
+from feedline.rules.sample_rates import check_sample_rates
 
 ColumnNames = str | Sequence[str]
 
@@ -253,6 +254,7 @@ class Dataset:
         is_batched, metadata = recipe.order.batch is not None, recipe.source.metadata
         stages = map_stages(steps, inputs, outputs, place, is_batched, roles, metadata, thread_safe)
         check_box_formats(recipe, stages)
+        check_sample_rates(recipe, stages)
         return self._then(*stages)
 
     def read_files(

@@ -150,3 +150,9 @@ def test_a_loader_never_starts_ray_outlives_a_shutdown_and_lets_the_process_exit
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join(sys.path))
     monkeypatch.setenv("RAY_ENABLE_AUTO_CONNECT", "0")
     assert printed_by(code).splitlines() == ["0 127.0.0.1"] * 2
+
+
+def test_tasks_agree_with_worker_processes_on_a_hash():
+    hashed = numbers(8).map(lambda _: hash("cat"), on="id")
+    with hashed.loader(engine="ray") as remote, hashed.loader(1, processes=True) as local:
+        assert len({int(row["id"]) for loader in (remote, local) for row in loader}) == 1

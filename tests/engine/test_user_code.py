@@ -1,6 +1,7 @@
 """The user's Python may be impure, stateful, unsafe on threads, and may itself use datasets."""
 
 import itertools
+import os
 import queue
 import random
 import threading
@@ -370,3 +371,41 @@ def test_labels_that_are_renumbered_or_dropped_may_be_combined():
     assert (values_of(both, "label"), both.classes) == ([0, 1, 1, 2], None)
     assert values_of(fl.concat([data.map(lambda _: 0, on="label") for data in (pets, wild)]), "label") == [0] * 4
     assert len(fl.concat([pets.select("name"), wild.select("name")])) == 4
+
+
+def doubled_in_place(values):
+    for row in values if isinstance(values, fl.Ragged) else [values]:
+        row *= 2
+    return values
+
+
+@pytest.mark.parametrize("rows", [np.ones((2, 3)), [np.ones(2), np.ones(3)]], ids=["array", "ragged"])
+@pytest.mark.parametrize("is_batched", [False, True])
+@pytest.mark.parametrize("first", [doubled_in_place, lambda values: values], ids=["changes it", "returns it"])
+def test_into_leaves_the_input_as_it_was(rows, is_batched, first):
+    data = fl.from_arrays({"x": rows})
+    data = (data.batch(2) if is_batched else data).map(first, on="x", into="y").map(doubled_in_place, on="y")
+    (batch,) = data if is_batched else data.batch(2)
+    assert set(np.concatenate(list(batch["x"]))) == {1}
+    assert set(np.concatenate(list(batch["y"]))) == {4 if first is doubled_in_place else 2}
+
+
+def test_views_of_one_column_may_pass_through_a_function():
+    from feedline import vision as V
+
+    images = fl.from_arrays({"image": np.arange(4 * 32 * 32, dtype=np.float32).reshape(4, 32, 32)})
+    (batch,) = images.map([V.RandomCrop(2), doubled_in_place], on="image", into=["a", "b"]).batch(4)
+    for view in (batch["a"], batch["b"]):
+        assert (view - view[:, :1, :1] == [[0, 2], [64, 66]]).all()
+    assert (batch["a"] != batch["b"]).any()
+    assert batch["image"].max() == 4 * 32 * 32 - 1
+
+
+def test_worker_processes_agree_on_a_hash():
+    def hashed(_):
+        time.sleep(0.02)  # so that both workers get some
+        return os.getpid(), hash("cat")
+
+    with numbers(40).map(hashed, on="id", into=["pid", "hash"]).loader(2, processes=True) as loader:
+        pids, hashes = zip(*((int(row["pid"]), int(row["hash"])) for row in loader), strict=True)
+    assert (len(set(pids)), len(set(hashes))) == (2, 1)

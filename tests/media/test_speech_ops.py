@@ -119,10 +119,59 @@ def test_mistakes_name_their_fix(ops, complaint):
         list(fl.from_arrays({"audio": [encoded(sound(), 8000)]}).map(ops()))
 
 
-def test_a_padded_batch_cannot_change_speed():
+@pytest.mark.parametrize(
+    "op", [M.SpeedPerturbation(16000, [0.9, 1.1]), M.Resample(16000, 8000), M.RandomCrop(4), M.Spectrogram(4)]
+)
+def test_a_padded_batch_keeps_its_lengths_right(op):
     padded = fl.from_arrays({"audio": [np.ones(5), np.ones(9)]}).batch(2, pad={"audio": 0})
     with pytest.raises(fl.UsageError, match="map it before batch"):
-        list(padded.map(M.SpeedPerturbation(16000, [0.9, 1.1])))
+        list(padded.map(op))
+    (batch,) = padded.map(op, on="audio", into="other")
+    assert (batch["audio"].shape, batch["audio_length"].tolist()) == ((2, 9), [5, 9])
+    assert len(list(padded.map(op).select("audio"))) == len(list(padded.map(M.AmplitudeToDB()))) == 1
+
+
+@pytest.mark.parametrize("rates", [(48000, 8000), (8000, 48000), (48000, 44100), (8000, 8000)])
+@pytest.mark.parametrize("after", [[], [M.Spectrogram(64)], [M.CropOrPad(50)]])
+def test_a_crop_before_resampling_gives_each_file_its_own_length(rates, after):
+    files, ops = [encoded(sound(), rate) for rate in rates], [M.Decode(), M.Downmix(), M.CropOrPad(900), M.Resample()]
+    alone = [M.Resample(rate)(M.Downmix()(M.Decode()(file))[:900]) for file, rate in zip(files, rates, strict=True)]
+    for op in after:
+        alone = list(map(op, alone))
+    (batch,) = fl.from_arrays({"audio": files}).map([*ops, *after]).batch(2)
+    assert isinstance(batch["audio"], np.ndarray) == (alone[0].shape == alone[1].shape)
+    for found, expected in zip(batch["audio"], alone, strict=True):
+        np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-5)
+
+
+BETWEEN = {
+    "batch": lambda sounds: sounds.batch(2),
+    "rename": lambda sounds: sounds.rename("audio", "x").rename("x", "audio").batch(2),
+    "cache": lambda sounds: sounds.cache(),
+    "concat": lambda sounds: fl.concat([sounds, sounds]),
+    "mix of caches": lambda sounds: fl.mix([sounds.cache(), sounds.cache()], [1, 1]),
+    "zip": lambda sounds: fl.zip([sounds, fl.from_arrays({"n": [1, 2]})]),
+}
+
+
+@pytest.mark.parametrize("between", BETWEEN.values(), ids=BETWEEN)
+def test_the_rate_is_checked_whatever_comes_between_the_ops(between):
+    files = fl.from_arrays({"audio": [encoded(sound(), 16000), encoded(sound(), 8000)]})
+
+    def mels(decoded_at, *arguments):
+        sounds = files.map([M.Decode(decoded_at), M.Downmix(), M.CropOrPad(800)])
+        return [row["audio"].shape[-2:] for row in between(sounds).map(M.MelSpectrogram(*arguments, n_mels=8))]
+
+    assert set(mels(16000)) == set(mels(8000, 8000)) == {(8, 5)}
+    for rates in ([None], [8000], [16000, 8000]):
+        with pytest.raises(fl.FeedlineError, match="sample_rate is"):
+            mels(*rates)
+
+
+def test_map_gives_torchaudio_a_tensor(torch, transforms):
+    waves, mel = np.random.default_rng(0).random((2, 800), np.float32), transforms.MelSpectrogram(n_mels=8)
+    (batch,) = fl.from_arrays({"audio": waves}).map(mel, on="audio").batch(2)
+    np.testing.assert_allclose(batch["audio"], mel(torch.from_numpy(waves)), rtol=1e-4)
 
 
 def test_decode_takes_hugging_face_s_struct():

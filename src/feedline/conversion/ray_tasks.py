@@ -10,7 +10,7 @@ from feedline.conversion.writing import Advance, WritePlan
 from feedline.core.errors import DataError, WorkerError
 from feedline.engine.workers.choice import Workers
 from feedline.engine.workers.ray_cluster import connected_ray
-from feedline.engine.workers.ray_pool import RETRIES, cluster_workers
+from feedline.engine.workers.ray_pool import RETRIES, TASK_OPTIONS, cluster_workers
 
 MAX_TASKS_AT_ONCE = 10_000
 #: How long a failed conversion waits for its other tasks to stop, before it tidies up.
@@ -30,7 +30,7 @@ def run_on_ray(plan: WritePlan, earlier: Mapping[int, Receipt], workers: int | N
             "Create that object inside the function, or convert without Ray"
         ) from error
     fingerprint = plan.reader.recipe.source.fingerprint()
-    task = ray.remote(_finish_shard).options(num_cpus=1, max_retries=RETRIES)
+    task = ray.remote(_finish_shard).options(**TASK_OPTIONS)
     waiting, running, receipts = iter(range(len(plan.names))), dict[Any, int](), list[Receipt]()
     try:
         while len(receipts) < len(plan.names):

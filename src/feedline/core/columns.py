@@ -98,6 +98,13 @@ def take(column: Column, indices: Array) -> Column:
     return column.take(indices)
 
 
+def copied(column: Any) -> Any:
+    """A copy that a map may change in place. After a map of batches, a column may be anything."""
+    if isinstance(column, list | Ragged):
+        return take(column, np.arange(len(column)))
+    return column if isinstance(column, Blobs) else fresh(column)
+
+
 def slice_rows(name: str, column: Column, indices: Array, starts: Array, stops: Array) -> Ragged:
     """A copy of items `starts[i]:stops[i]` of the row `indices[i]`, for every i."""
     starts, stops = np.asarray(starts, np.int64), np.asarray(stops, np.int64)

@@ -27,6 +27,18 @@ _TAKE_ARRAYS = {
 _WATCHED_EVENTS = 100_000
 
 
+class _OnTensor:
+    """Gives one of torchaudio's transforms the tensor that it expects."""
+
+    def __init__(self, transform: Callable[..., Any]) -> None:
+        self._transform, self.__name__ = transform, type(transform).__name__
+
+    def __call__(self, values: Any, *others: Any) -> Any:
+        import torch
+
+        return self._transform(torch.as_tensor(values), *others)
+
+
 @dataclass(frozen=True)
 class Function:
     call: Callable[..., Any]
@@ -37,6 +49,8 @@ class Function:
     def of(cls, call: Callable[..., Any], arguments: int) -> Self:
         """Inspect `call`. Its first `arguments` parameters receive data, even if they are named `rng` or `epoch`."""
         check_not_transform(call)
+        if type(call).__module__.startswith("torchaudio."):
+            return cls(_OnTensor(call))
         try:
             parameters = list(inspect.signature(call).parameters.values())
         except ValueError:  # a builtin with no signature

@@ -32,12 +32,12 @@ class AudioOp(Op):
     default_column = "audio"
     #: Whether the output always has the same length, and whether it never has a channel axis.
     fixes_length = fixes_channels = False
-    #: Whether inputs of one length can give outputs of several.
-    varies_length = False
+    #: Whether inputs of one length and rate can give outputs of several, and whether each output has its input's.
+    varies_length = keeps_length = False
     starts_from_bytes = False
     needed_rate: NeededRate | None = None
-    #: Whether the output has a sample rate that the user chose.
-    sets_rate = False
+    #: The output's sample rate, if the user chose it.
+    new_rate: int | None = None
 
     @abstractmethod
     def transform(self, signals: Signals, keys: Array) -> Signals:
@@ -83,19 +83,22 @@ class FusedAudioOps(Op):
         later = FusedAudioOps((later,)) if isinstance(later, AudioOp) else later
         needed = later.needed_rate if isinstance(later, FusedAudioOps) else None
         # If the user has named both rates, the function in between may be resampling on purpose.
-        if needed is None or (any(op.sets_rate for op in self.ops) and not needed.is_default):
+        if needed is None or (any(op.new_rate for op in self.ops) and not needed.is_default):
             return self
         return replace(self, needed_later=needed)
 
     def check_inputs(self, own: Columns, roles: Names | None, other: Columns) -> None:
         padded = [name for name, rows in own.items() if isinstance(rows, np.ndarray) and f"{name}_length" in other]
-        if padded and (op := next((op for op in self.ops if op.varies_length), None)):
-            raise UsageError(f"after {op.name}, '{padded[0]}_length' would no longer be right: map it before batch")
+        if padded and (op := next((op for op in self.ops if not op.keeps_length), None)):
+            raise UsageError(
+                f"after {op.name}, '{padded[0]}_length' would no longer be right: map it before batch, "
+                "or give the result another name with into="
+            )
 
     @property
     def needed_rate(self) -> NeededRate | None:
         for op in self.ops:
-            if op.needed_rate or op.sets_rate or op.starts_from_bytes:
+            if op.needed_rate or op.new_rate or op.starts_from_bytes:
                 return op.needed_rate
         return self.needed_later
 
@@ -106,8 +109,13 @@ class FusedAudioOps(Op):
         starts_from_bytes = self.ops[0].starts_from_bytes
         is_dense = has_one_length = isinstance(column, np.ndarray) and not starts_from_bytes
         is_list = isinstance(column, list) and not starts_from_bytes
+        has_own_rates, length_follows_rate = starts_from_bytes, False
         for op in self.ops:
             has_one_length = op.fixes_length or (has_one_length and not op.varies_length)
+            length_follows_rate |= has_own_rates and bool(op.new_rate) and not op.needed_rate
+            length_follows_rate &= not op.fixes_length
+            has_own_rates &= not op.new_rate
+        is_list |= has_one_length and length_follows_rate  # only the files can tell whether they make an array
         results = (self._run(signals, keys) for signals in self.ops[0].read(column))
         if has_one_length and not is_list and (is_dense or any(op.fixes_channels for op in self.ops)):
             return _stacked(results, allocate)
@@ -133,6 +141,8 @@ def _stacked(parts: Iterator[Signals], allocate: Allocate) -> Array:
     for part in parts:
         shape = (*part.shape, int(part.lengths[0]))
         out = allocate(shape, np.dtype(np.float32)) if out is None else out
+        misfits = (part.lengths != shape[-1]) | (shape != out.shape[1:])  # for which the kernels do not check
+        part.refuse(misfits, lambda _: "it has another shape than the rest")
         target = Buffer(out.reshape(-1), part.rows * math.prod(shape), part.lengths)
         part.write(np.zeros_like(part.lengths), part.lengths, target)
     assert out is not None

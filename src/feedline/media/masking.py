@@ -10,7 +10,7 @@ from feedline.media.signal import Signals
 
 
 class _Masking(AudioOp):
-    is_random = True
+    is_random = keeps_length = True
 
     def __init__(self, axis: int, width: int, iid_masks: bool, p: float, mask_value: float) -> None:
         if not 0 <= p <= 1:

@@ -214,6 +214,8 @@ class AmplitudeToDB(AudioOp):
         [0.0, 20.0]
     """
 
+    keeps_length = True
+
     def __init__(self, stype: str = "power", top_db: float | None = None) -> None:
         check_choice("stype", stype, ("power", "magnitude"))
         if top_db is not None and not top_db >= 0:

@@ -40,7 +40,7 @@ class Decode(AudioOp):
     def __init__(self, sample_rate: int | None = None, *, allow_unfinished: bool = False) -> None:
         self.allow_unfinished = allow_unfinished
         self.resample = None if sample_rate is None else Resample(None, as_rate("sample_rate", sample_rate))
-        self.sets_rate = sample_rate is not None
+        self.new_rate = self.resample.new_rate if self.resample else None
 
     def read(self, column: Column) -> Iterator[Signals]:
         return decoded(column, self.allow_unfinished)
@@ -85,7 +85,7 @@ class Downmix(AudioOp):
         [0.5, 1.0]
     """
 
-    fixes_channels = True
+    fixes_channels = keeps_length = True
 
     def transform(self, signals: Signals, keys: Array) -> Signals:
         from feedline.media.kernels import average  # only now, since it loads Numba

@@ -51,8 +51,9 @@ class Plan:
         if needed is not None:
             known = recipe.source.names
             columns = tuple(sorted(needed)) if known is None else tuple(name for name in known if name in needed)
-        links: dict[str, LayoutLink] = {}
-        return Plan(recipe.source, columns, _linked(fuse(stages), links), _linked(fuse(batch_stages), links))
+        stages, batch_stages = fuse(stages), fuse(batch_stages)
+        both = _linked(_with_checks_ahead([*stages, *batch_stages]))
+        return Plan(recipe.source, columns, both[: len(stages)], both[len(stages) :])
 
     @lazy
     def serial_stages(self) -> set[str]:
@@ -113,12 +114,12 @@ def fuse(stages: Sequence[Stage]) -> tuple[Stage, ...]:
             fused[earlier] = both
         else:
             fused.append(stage)
-    return _with_checks_ahead(fused)
+    return tuple(fused)
 
 
-def _linked(stages: Sequence[Stage], links: dict[str, LayoutLink]) -> tuple[Stage, ...]:
-    """Link each op or function to the last on its column. `links` has the latest for each column, and is updated."""
-    linked = []
+def _linked(stages: Sequence[Stage]) -> tuple[Stage, ...]:
+    """Link each op or function to the last on its column."""
+    linked, links = [], dict[str, LayoutLink]()
     for stage in stages:
         own: dict[str, LayoutLink] = {}
         if isinstance(stage, OpStage):
@@ -135,7 +136,7 @@ def _linked(stages: Sequence[Stage], links: dict[str, LayoutLink]) -> tuple[Stag
 
 
 def _with_checks_ahead(stages: list[Stage]) -> tuple[Stage, ...]:
-    """A function between two ops drops what the first knows, such as a sound's rate, so the first checks it."""
+    """A function or batching between two ops drops what the first knows, such as a rate, so the first checks it."""
     next_ops: dict[str, Op] = {}
     for number, stage in reversed(list(enumerate(stages))):
         if isinstance(stage, OpStage):
@@ -144,4 +145,7 @@ def _with_checks_ahead(stages: list[Stage]) -> tuple[Stage, ...]:
                 op = op.leading_to(next_ops.pop(name)) if name in next_ops else op
             next_ops |= dict.fromkeys(stage.on, op)
             stages[number] = stage if op is stage.op else replace(stage, op=op)
+        elif isinstance(stage, Rename):
+            old_names = {new: old for old, new in stage.new_names.items()}
+            next_ops = {old_names.get(name, name): op for name, op in next_ops.items()}
     return tuple(stages)

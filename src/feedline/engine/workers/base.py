@@ -19,6 +19,8 @@ from feedline.plan.stages.columns import Stage
 #: Requests in flight for each worker, so that its next piece is waiting while the last one's result travels back.
 CHANNELS = 2
 LIVENESS_SECONDS = 0.2
+#: Python salts `hash` anew in each process, so workers would otherwise give one text several ids.
+ONE_HASH = {"PYTHONHASHSEED": os.environ.get("PYTHONHASHSEED", "0")}
 
 #: The columns and the seconds in each stage; or else the row to blame, the error and its traceback.
 Reply: TypeAlias = tuple[tuple[Columns, dict[str, float]], tuple[int | None, Exception, str] | None]

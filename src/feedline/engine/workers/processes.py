@@ -17,7 +17,7 @@ from queue import SimpleQueue
 
 from feedline.core.errors import WorkerError
 from feedline.core.traits import Trait
-from feedline.engine.workers.base import CHANNELS, LIVENESS_SECONDS, Reply, WorkerPool
+from feedline.engine.workers.base import CHANNELS, LIVENESS_SECONDS, ONE_HASH, Reply, WorkerPool
 from feedline.engine.workers.server import NEW_PLAN
 from feedline.plan.optimize import Plan
 from feedline.plan.stages.columns import Stage
@@ -86,7 +86,7 @@ def _spawn() -> tuple[Worker, list[Connection]]:
         [sys.executable, "-c", _START, ",".join(map(str, descriptors)), *map(str, sys.path)],
         stdin=subprocess.PIPE,  # never written to: it closes when this process ends, and so ends the worker
         pass_fds=descriptors,
-        env=_SINGLE_THREADED | dict(os.environ),
+        env=_SINGLE_THREADED | ONE_HASH | dict(os.environ),
         start_new_session=True,  # Ctrl-C is for the consumer to handle
     )
     for channel in theirs:

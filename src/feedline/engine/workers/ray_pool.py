@@ -20,7 +20,7 @@ from feedline.core.arrays import Arrays
 from feedline.core.errors import UsageError, WorkerError
 from feedline.core.source import Stream
 from feedline.engine.launcher import launched_as
-from feedline.engine.workers.base import LIVENESS_SECONDS, Reply, WorkerPool
+from feedline.engine.workers.base import LIVENESS_SECONDS, ONE_HASH, Reply, WorkerPool
 from feedline.engine.workers.ray_cluster import connected_ray
 from feedline.engine.workers.server import Server, failure_reply
 from feedline.plan.chunk import Chunk
@@ -29,6 +29,7 @@ from feedline.plan.stages.columns import Stage
 from feedline.plan.stages.ops import OpStage
 
 RETRIES = 3
+TASK_OPTIONS = {"num_cpus": 1, "max_retries": RETRIES, "runtime_env": {"env_vars": ONE_HASH}}
 #: A worker keeps this many plans unpacked: training's and validation's, from a couple of ranks.
 PLANS_KEPT = 4
 
@@ -50,7 +51,7 @@ class RayPool(WorkerPool):
         self._ray = ray = connected_ray()
         self._connection = ray.get_runtime_context().get_worker_id()
         self.refresh()
-        self._task = ray.remote(num_cpus=1, max_retries=RETRIES)(load_piece)
+        self._task = ray.remote(**TASK_OPTIONS)(load_piece)
         atexit.unregister(_exiting.set)
         atexit.register(_exiting.set)  # the latest handler runs first, so this comes before Ray's own
 

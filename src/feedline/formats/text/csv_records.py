@@ -47,7 +47,11 @@ def _column(name: str, place: int, kinds: int, declared: Any, nulls: Mapping[str
     kind = arrow_type(kinds) if declared is None else _declared_type(name, declared)
     if kind is None or (pa.types.is_null(kind) and (kinds & MISSING or name not in nulls)):
         kind = pa.large_string()
-    typed = typed_column(name, kind, nulls)
+    try:
+        typed = typed_column(name, kind, nulls)
+    except UsageError as error:
+        other = "text" if isinstance(nulls[name], str) else "float32"
+        raise UsageError(f"{error}, or give the column another, as in types={{{name!r}: {other!r}}}") from None
     is_text = pa.types.is_large_string(typed.type)
     has_nulls = bool(kinds & (NULL if is_text else NULL | MISSING))
     has_empty_text = is_text and has_nulls and nulls.get(name) != ""

@@ -58,7 +58,7 @@ def open(
         if field is not None:
             raise UsageError("field= names an array of records, and orient= reads a whole file: give only one of them")
         paths = files_to_read(target, with_suffixes(target, ".json").files)
-        return open_json(target.cache, paths, False, columns, nulls, full_scan, encoding, orient=orient)
+        return open_json(target.cache, paths, False, columns, nulls, True, encoding, orient=orient)
     if field is not None:  # an object on one long line is detected as JSON Lines
         paths = files_to_read(target, with_suffixes(target, ".json").files)
         return open_json(target.cache, paths, True, columns, nulls, full_scan, encoding, field)

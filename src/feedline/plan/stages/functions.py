@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Any
 
 import numpy as np
 
 from feedline.core import user_lock
-from feedline.core.columns import Columns, Names, from_samples, to_samples
+from feedline.core.columns import Columns, Names, copied, from_samples, to_samples
 from feedline.core.errors import UsageError, check_columns, quoted
 from feedline.core.functions import Function, TransformWatch, is_transform_class
 from feedline.core.image_layout import LayoutLink
@@ -41,10 +41,10 @@ def map_stages(
         on = (op.default_column,)
     if on is None and into is not None:
         raise UsageError("map(into=...) needs on=, the columns to pass to the function")
-    if on is not None and into is not None and len(on) == 1 < len(into) and all(isinstance(s, Op) for s in steps):
+    if on is not None and into is not None and len(on) == 1 < len(into) and steps and isinstance(steps[0], Op):
         # Several views of one column, each with draws of its own. One that replaces it must come last.
         for number, view in sorted(enumerate(into), key=lambda pair: (pair[1],) == on):
-            stages += map_stages(steps, on, (view,), place + number * len(steps), batched)
+            stages += map_stages(steps, on, (view,), place + number * len(steps), batched, thread_safe=thread_safe)
         return stages
     for is_op, group in groupby(steps, lambda step: isinstance(step, Op)):
         for part in ([op] for op in group) if is_op else [list(group)]:
@@ -86,6 +86,8 @@ class FunctionStage(Stage):
     into: Names | None
     batched: bool
     thread_safe: bool = False
+    #: The columns that are read after it, where that is known.
+    needed: frozenset[str] | None = None
     #: For each column that it may change, once it is in a plan.
     links: Mapping[str, LayoutLink] = field(default_factory=dict, compare=False, repr=False)
     _watch: TransformWatch = field(default_factory=TransformWatch, init=False, repr=False, compare=False)
@@ -119,18 +121,26 @@ class FunctionStage(Stage):
     def pruned(self, needed: set[str]) -> tuple[Stage | None, set[str] | None]:
         if self.on is None:
             return self, None
-        return (self, needed - set(self.outputs) | set(self.on)) if needed & set(self.outputs) else (None, needed)
+        if not needed & set(self.outputs):
+            return None, needed
+        return replace(self, needed=frozenset(needed)), needed - set(self.outputs) | set(self.on)
 
     def touches(self, column: str) -> bool:
         return self.on is None or column in self.on or column in self.outputs
 
     def run(self, columns: Columns, chunk: Chunk) -> Columns:
         run = self._run_on_batch if self.batched else self._run_on_samples
+        # A function may change what it is given, and the inputs that it does not replace must stay as they are.
+        kept = {name: columns[name] for name in self.on or () if self._outlasts(name)}
+        given = columns | {name: copied(column) for name, column in kept.items()}
         with nullcontext() if self._watch.has_passed else self._watch.watching():
-            result = run(columns, chunk)
+            result = run(given, chunk) | kept
         for name, link in self.links.items():
-            link.follow(_rows_of(columns.get(self.source_of(name))), _rows_of(result.get(name)))
+            link.follow(_rows_of(given.get(self.source_of(name))), _rows_of(result.get(name)))
         return result
+
+    def _outlasts(self, column: str) -> bool:
+        return column not in self.outputs and (self.needed is None or column in self.needed)
 
     def source_of(self, output: str) -> str:
         """The column that `output` is taken to be made from."""

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from feedline.core.columns import Columns, Names
+from feedline.core.columns import Columns, Names, copied
 from feedline.core.errors import UsageError, check_columns, quoted
 from feedline.core.image_layout import LayoutLink
 from feedline.core.op import Op, Setting
@@ -108,7 +108,8 @@ class OpStage(Stage):
         rows = len(columns[self.on[0]])
         keys = list(chunk.keys(self.op_places, rows))
         kept = (name for name in columns if self.needed is None or name in self.needed)
-        beside = {name: columns[name] for name in kept if name not in self.on}
+        still_right = [length_column(name) for name in self.on if name not in self.into]
+        beside = {name: columns[name] for name in kept if name not in self.on and name not in still_right}
         self.op.check_inputs({name: columns[name] for name in self.on}, self.roles, beside)
         if self.roles is None:
             made: Columns = {}
@@ -127,4 +128,7 @@ class OpStage(Stage):
                 chunk.allocator(self.op_places, rows),
                 Setting(self.metadata, other if self.into == self.on else {}),
             )
+        for role, name in outputs.items():
+            if name != sources[role] and results[role] is columns[sources[role]]:
+                results[role] = copied(results[role])  # or a function that changes one would change both
         return columns | {name: results[role] for role, name in outputs.items()}
