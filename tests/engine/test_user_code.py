@@ -409,3 +409,10 @@ def test_worker_processes_agree_on_a_hash():
     with numbers(40).map(hashed, on="id", into=["pid", "hash"]).loader(2, processes=True) as loader:
         pids, hashes = zip(*((int(row["pid"]), int(row["hash"])) for row in loader), strict=True)
     assert (len(set(pids)), len(set(hashes))) == (2, 1)
+
+
+@pytest.mark.parametrize("source", [numbers, number_stream])
+def test_a_conversion_on_processes_stores_one_hash(tmp_path, source):
+    hashed = source(40).batch(4).map(lambda ids: np.full(len(ids), hash("cat")), on="id").unbatch()
+    (batch,) = fl.convert(hashed, tmp_path, processes=True, workers=2).batch(99)
+    assert (len(batch["id"]), len(set(batch["id"]))) == (40, 1)

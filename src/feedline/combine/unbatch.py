@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -43,9 +43,15 @@ class _Pass:
         if first and schedule.passes == 1:
             with closing(_one_by_one(schedule, cursor)) as items:
                 cursor, first = next(items).cursor_after(first), 0
-        self.items = islice(_one_by_one(schedule, cursor), first, None)
-        #: The rows of the batches that have been taken from `items`, and not yet delivered.
+        self.items: Iterator[WorkItem] = islice(_one_by_one(schedule, cursor), first, None)
+        #: The batches that have been taken from `items` and not yet delivered, and their rows.
+        self.taken: list[WorkItem] = []
         self.made: list[Columns] = []
+
+    def taking(self) -> Iterator[WorkItem]:
+        for item in self.items:
+            self.taken.append(item)
+            yield item
 
 
 def _one_by_one(schedule: Schedule, cursor: Cursor) -> Generator[WorkItem, None, None]:
@@ -141,6 +147,8 @@ class Unbatched(Stream):
             begun = (self._begun if is_as_probed and not first else []).pop()
         except IndexError:
             begun = _Pass(self._schedule(draw), draw.epoch, first)
+        if self.workers.new_pool:  # where a function may give other values than here, as `hash` does
+            begun.items, begun.made = chain(begun.taken, begun.items), []
         made = begun.made[:count]
         yield from (map_rows(then, rows) if rows else rows for rows in made)
         items = islice(begun.items, None if count is None else count - len(made))
@@ -157,7 +165,7 @@ class Unbatched(Stream):
     def _first_batches(self) -> Probe:
         """Map batches until the columns' forms are known, and keep their rows for the first pass."""
         begun, probe, with_rows = _Pass(self._schedule(Draw()), 0), Probe(), 0
-        with closing(Workers(0).steps(_SingleBatches(begun.items), BatchMaker(self._pipeline(None)))) as chunks:
+        with closing(Workers(0).steps(_SingleBatches(begun.taking()), BatchMaker(self._pipeline(None)))) as chunks:
             for rows in chunks:
                 begun.made.append(rows)
                 if not (count := row_count(rows)):
