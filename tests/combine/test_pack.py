@@ -239,3 +239,11 @@ def test_a_document_that_fails_or_changes_length_is_named():
     sizes[2] = 5
     with pytest.raises(fl.DataError, match="packed row 2: record 2: 'id' has length 5, but had 4"):
         list(packed)
+
+
+@pytest.mark.parametrize("as_row", [list, np.array])
+@pytest.mark.parametrize(("split", "expected"), [(True, [97, 98, 99, 100, 101, 0]), (False, [97, 98, 0, 99, 100, 101])])
+def test_a_cache_of_a_tokenizer_s_rows_is_packed(as_row, split, expected):
+    texts = fl.from_arrays({"text": ["ab", "cde"]})
+    (batch,) = texts.map(lambda text: as_row([*text.encode()]), "text", "ids").cache().pack("ids", 3, split).batch(9)
+    assert batch["ids"].ravel().tolist() == expected

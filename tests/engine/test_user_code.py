@@ -416,3 +416,29 @@ def test_a_conversion_on_processes_stores_one_hash(tmp_path, source):
     hashed = source(40).batch(4).map(lambda ids: np.full(len(ids), hash("cat")), on="id").unbatch()
     (batch,) = fl.convert(hashed, tmp_path, processes=True, workers=2).batch(99)
     assert (len(batch["id"]), len(set(batch["id"]))) == (40, 1)
+
+
+def extended(ids):
+    ids += [2]
+    return ids
+
+
+@pytest.mark.parametrize("join", [lambda ids: ids + [2], lambda ids: [1] + ids[:5], extended])  # noqa: RUF005
+@pytest.mark.parametrize("rows", [[[97, 98], [99]], [[97, 98], [99, 100]]])
+def test_joining_a_list_to_a_row_never_adds_to_its_tokens(join, rows):
+    stored = fl.from_arrays({"ids": rows})
+    for joined in (stored.map(join, on="ids"), stored.map(lambda row: row).map(lambda row: {"ids": join(row["ids"])})):
+        with pytest.raises(fl.UsageError, match="tolist"):
+            list(joined)
+    as_lists = stored.map(lambda ids: join(ids.tolist()), on="ids")
+    assert [list(row["ids"]) for row in as_lists] == [join(list(row)) for row in rows]
+
+
+def test_rows_of_integers_come_out_of_a_function_as_plain_arrays():
+    def used(ids):
+        return ids, ids[1:], ids + 1, ids + [1, 2], np.concatenate([ids, ids]), ids.sum(), ids.max(), repr(ids)  # noqa: RUF005
+
+    (row,) = fl.from_arrays({"ids": [[3, 4]]}).map(used, on="ids", into=list("abcdefgh"))
+    for name, expected in zip("abcdefgh", used(np.array([3, 4])), strict=True):
+        assert type(row[name]) is type(expected)
+        assert np.array_equal(row[name], expected)

@@ -201,3 +201,19 @@ def test_commas_among_semicolons_may_be_decimals_or_lists(tmp_path):
     ]
     assert rows(opened(tmp_path, content, decimal="."))[0] == {"price": "1,5", "tags": "3,7", "note": "a"}
     assert rows(opened(tmp_path, content, columns=["tags", "note"], types={"tags": "text"}))[0]["tags"] == "3,7"
+
+
+@pytest.mark.parametrize(
+    ("content", "options"),
+    [(b"day;net, in euros\n1.1.;2,5\n2.1.;4,75\n", {}), (b"1.1.;2,5\n2.1.;4,75\n", {"names": ["day", "net"]})],
+)
+def test_decimal_commas_are_never_taken_for_delimiters(tmp_path, content, options):
+    with pytest.raises(fl.UsageError, match="delimiter="):
+        opened(tmp_path, content, **options)
+    found = rows(opened(tmp_path, content, decimal=",", **options))
+    assert [list(row.values()) for row in found] == [["1.1.", 2.5], ["2.1.", 4.75]]
+
+
+def test_one_column_may_have_decimal_commas_and_a_heading_a_semicolon(tmp_path):
+    assert rows(opened(tmp_path, b"x\n1,5\n2\n", decimal=",")) == [{"x": 1.5}, {"x": 2.0}]
+    assert rows(opened(tmp_path, b"a;b,c\n1,2\n", "other.csv")) == [{"a;b": 1, "c": 2}]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -57,6 +58,8 @@ class Ragged:
         return len(self.offsets) - 1
 
     def __iter__(self) -> Iterator[Any]:
+        if self.shapes is None and isinstance(self.offsets, np.ndarray):  # a quarter of the time
+            return (self.values[start:stop] for start, stop in pairwise(self.offsets.tolist()))
         return map(self.__getitem__, range(len(self)))
 
     def __getitem__(self, index: int | slice) -> Any:

@@ -17,7 +17,7 @@ TABLE_BITS = 12
 _WORD = 8
 _EMPTY, _NULL = -1, -2
 
-# Python's C API, with objects as their addresses. The kernel that calls these keeps the GIL.
+# Python's C API, with objects as their addresses. Only kernels that keep the GIL may call these.
 _decoded = types.ExternalFunction("PyUnicode_FromStringAndSize", types.int64(types.int64, types.int64))
 _new_reference = types.ExternalFunction("Py_NewRef", types.int64(types.int64))
 _set_item = types.ExternalFunction("PyList_SetItem", types.int32(types.int64, types.int64, types.int64))

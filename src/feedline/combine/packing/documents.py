@@ -7,6 +7,7 @@ import numpy as np
 
 from feedline.combine.concat_zip import Concat
 from feedline.combine.nested import RecipeSource
+from feedline.core.arrays import Arrays
 from feedline.core.columns import Blobs, Column
 from feedline.core.errors import DataError, RowError, UsageError
 from feedline.core.ragged import Array, Ragged
@@ -76,7 +77,10 @@ def read_pieces(
 
 
 def _can_slice(documents: RecipeSource, column: str) -> bool:
-    return hasattr(documents.recipe.source, "read_slices") and stored_column(documents, column) is not None
+    source, name = documents.recipe.source, stored_column(documents, column)
+    if name is None or not hasattr(source, "read_slices"):
+        return False
+    return not (isinstance(source, Arrays) and isinstance(source.columns[name], list))  # as a map leaves it in a cache
 
 
 def _sliced(

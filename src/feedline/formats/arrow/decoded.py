@@ -142,12 +142,8 @@ class DecodedGroups:
 
     def _gather(self, held: Any, layouts: Array, which: Array, rows: Array, is_for_python: bool = False) -> list[Any]:
         try:
-            found = self._gather_coded(layouts, which, rows) if is_for_python and self._vocabularies else {}
-            for alike in self._alike_numbers if is_for_python else ():
-                columns = np.arange(len(alike)).repeat(len(rows))
-                found |= self._gather_alike(
-                    alike, layouts, columns, np.tile(which, len(alike)), np.tile(rows, len(alike))
-                )
+            found = self._gather_numbers(layouts, which, rows) if is_for_python else {}
+            found |= self._gather_coded(layouts, which, rows) if is_for_python and self._vocabularies else {}
             arrays = [
                 found[at] if at in found else self._gather_column(at, held, layouts, which, rows)
                 for at in range(len(self._columns))
@@ -165,6 +161,14 @@ class DecodedGroups:
             if group.mapping and group.mapping.is_truncated:
                 raise RowError(int((which == number).argmax()), DataError(f"{group.path}: {TRUNCATED}"))
         return arrays
+
+    def _gather_numbers(self, layouts: Array, which: Array, rows: Array) -> dict[int, Any]:
+        found: dict[int, Any] = {}
+        for places in self._alike_numbers:
+            count = len(places)
+            cells = np.arange(count).repeat(len(rows)), np.tile(which, count), np.tile(rows, count)
+            found |= self._gather_alike(places, layouts, *cells)
+        return found
 
     def _gather_coded(self, layouts: Array, which: Array, rows: Array) -> dict[int, Any]:
         vocabularies = self._vocabularies or {}
@@ -327,15 +331,13 @@ class DecodedGroups:
 
 
 def _alike_numbers(columns: Sequence[ArrowColumn]) -> list[list[int]]:
-    """The places of the columns of each type of number that several have."""
+    """The places of the columns of numbers, in groups of one type."""
     places = defaultdict[Any, list[int]](list)
     for at, column in enumerate(columns):
         if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
             places[column.type].append(at)
-    some = (
-        own[first : first + COLUMNS_AT_ONCE] for own in places.values() for first in range(0, len(own), COLUMNS_AT_ONCE)
-    )
-    return [own for own in some if len(own) > 1]
+    step = COLUMNS_AT_ONCE
+    return [own[first : first + step] for own in places.values() for first in range(0, len(own) - 1, step)]
 
 
 def _gatherable(table: Any, column: ArrowColumn, fills: bool = False) -> Any:

@@ -22,7 +22,7 @@ from feedline.storage.cache.indexes import Building, Index, IndexCache
 MAX_COLUMNS = 1 << 16
 STRAY_QUOTE = "a quoted cell does not end with its quote. If quotes are ordinary characters here, give quoting=False"
 _DELIMITERS = ",\t;|"
-_FIRST_LINE_BYTES = 1 << 16
+_FIRST_LINE_BYTES, _COMPARED_LINES = 1 << 16, 20
 
 
 class Dialect(NamedTuple):
@@ -79,16 +79,26 @@ def _numbers(count: int) -> list[str]:
     return list(map(str, range(count)))
 
 
-def _delimiter(path: Path, start: bytes, has_one_column: bool) -> str:
-    """A tab in a ".tsv". Otherwise it is whichever the first line has outside quotes, and a comma if it has none."""
-    suffix = suffix_of(path.name)
-    if suffix == ".tsv" or has_one_column:
-        return "," if suffix == ".csv" else "\t"
-    line, *_ = [*re.sub(rb'"[^"]*"', b"-", start).lstrip(b"\xef\xbb\xbf \r\n").splitlines()[:1], b""]
-    present = [mark for mark in _DELIMITERS if mark.encode() in line]
-    if len(present) > 1 and not (suffix == ".csv" and max(present, key=lambda mark: line.count(mark.encode())) == ","):
-        raise UsageError(f"the first line of {path} has both {present[0]!r} and {present[1]!r}: give its delimiter=")
-    return [*present, ","][0]
+def _delimiter(path: Path, start: bytes, dialect: Dialect) -> str:
+    """A tab in a ".tsv". Otherwise it is whichever the first line has outside quotes, or else the usual one."""
+    suffix, usual = suffix_of(path.name), ";" if dialect.decimal == "," else ","
+    if suffix == ".tsv" or dialect.has_one_column:
+        return usual if suffix == ".csv" else "\t"
+    text = re.sub(rb'"[^"]*"', b"-", start).lstrip(b"\xef\xbb\xbf \r\n")
+    first, *others = list(filter(bytes.strip, text.splitlines()[:_COMPARED_LINES])) or [b""]
+    counts = {mark: count for mark in _DELIMITERS if (count := first.count(mark.encode()))}
+    if len(counts) > 1 and dialect.decimal == ",":
+        counts.pop(",", None)
+    if len(counts) < 2:
+        return next(iter(counts), usual)
+    # A heading may have another mark in it, but then the rows do not all have as many. The last line may be cut off.
+    rivals = [
+        mark for mark in counts if all(line.count(mark.encode()) == counts[mark] for line in others[:-1] or others)
+    ]
+    if suffix == ".csv" and max(counts, key=counts.__getitem__) == "," and set(rivals) <= {","}:
+        return ","
+    one, other, *_ = counts
+    raise UsageError(f"the first line of {path} has both {one!r} and {other!r}: give its delimiter=")
 
 
 def _index(dialect: Dialect, building: Building) -> Index:
@@ -98,7 +108,7 @@ def _index(dialect: Dialect, building: Building) -> Index:
     start = bytes(data[at : at + _FIRST_LINE_BYTES])
     if b"\0" in start[:8]:
         raise DataError(f"{path} is not UTF-8 text: {NOT_UTF8}")
-    delimiter = dialect.delimiter or _delimiter(path, start, dialect.has_one_column)
+    delimiter = dialect.delimiter or _delimiter(path, start, dialect)
     quoting = dialect.quoting is not False
     syntax = csv_scan.Syntax(ord(delimiter), quoting, ord(dialect.decimal or "."), not dialect.keeps_empty_rows)
     find = partial(csv_scan.find_rows, data, syntax)

@@ -22,6 +22,7 @@ from feedline.core.traits import Trait, of_python
 from feedline.plan.chunk import Chunk
 from feedline.plan.stages.columns import Stage, with_added
 from feedline.plan.stages.ops import OpStage
+from feedline.plan.stages.token_rows import guarded, has_token_rows, unguarded
 
 
 def map_stages(
@@ -147,6 +148,12 @@ class FunctionStage(Stage):
         return output if self.on is None or output in self.on else self.on[0]
 
     def _run_on_samples(self, columns: Columns, chunk: Chunk) -> Columns:
+        tokens = {name: guarded(columns[name]) for name in self.on or columns if has_token_rows(columns[name])}
+        results = self._results_for(columns | tokens, chunk)
+        results = {name: unguarded(column) for name, column in results.items()} if tokens else results
+        return results if self.on is None else columns | results
+
+    def _results_for(self, columns: Columns, chunk: Chunk) -> Columns:
         inputs: list[Any] = [to_samples(columns)] if self.on is None else [columns[name] for name in self.on]
         call = self.functions[0].call
         if self.is_random or len(self.functions) > 1:
@@ -156,9 +163,9 @@ class FunctionStage(Stage):
         if self.on is None:
             return from_samples([result if type(result) is dict else self._as_dict(result) for result in results])
         if len(self.outputs) == 1 and not any(issubclass(kind, tuple) for kind in set(map(type, results))):
-            return columns | {self.outputs[0]: results}
+            return {self.outputs[0]: results}
         outputs = map(list, zip(*map(self._as_tuple, results), strict=True))
-        return columns | dict(zip(self.outputs, outputs, strict=True))
+        return dict(zip(self.outputs, outputs, strict=True))
 
     def _run_on_batch(self, columns: Columns, chunk: Chunk) -> Columns:
         keys = derive(chunk.batch_key(), self.place + np.arange(len(self.functions))) if self.is_random else None
