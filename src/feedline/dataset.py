@@ -248,6 +248,8 @@ class Dataset:
             names = self._names or ()
             if op.default_column not in names and (field := column_for(op.default_column, names)):
                 return self.rename(field, op.default_column).map(fn, on, into, thread_safe=thread_safe)
+            if op.default_column == "image" and "image" not in names and "video" in names:
+                on = "video"
         place = sum(stage.places for stage in recipe.stages + recipe.batch_stages)
         roles, on = (tuple(on), list(on.values())) if isinstance(on, Mapping) else (None, on)
         inputs, outputs = (None if names is None else as_names(names) for names in (on, into))

@@ -259,10 +259,11 @@ class FusedImageOps(OnImages):
             if others and self.is_geometric:
                 raise UsageError(f"{self.name} cannot move boxes, masks or keypoints with a clip")
             return others | {IMAGE: self._run_on_clips(arrays, planar, keys, allocate)}
-        if not isinstance(column, list):
+        are_alike = isinstance(column, np.ndarray) or len(set(map(kind_of, arrays, planar))) == 1
+        if are_alike and not isinstance(column, list):
             return self._run(DecodedImages(arrays, planar[0]), others, keys, allocate, setting)
         # Arrays from the user's Python may differ in any way, so the result is a list unless an op fixes the size.
-        if len(set(map(kind_of, arrays, planar))) == 1:
+        if are_alike and isinstance(column, list):
             with _blaming(column, 0) if holds_opened(column) else nullcontext():
                 result = self._run(DecodedImages(arrays, planar[0]), others, keys, allocate, setting)
             return result | {IMAGE: list(result[IMAGE])} if isinstance(result[IMAGE], Ragged) else result
@@ -330,12 +331,12 @@ class FusedImageOps(OnImages):
 
 
 @contextmanager
-def _blaming(images: list[Any], row: int) -> Iterator[None]:
+def _blaming(images: Any, row: int) -> Iterator[None]:
     """Name the record in a refusal that may be due to its own type or channels."""
     try:
         yield
     except UsageError as error:
-        mode = images[row].mode if holds_opened(images[row : row + 1]) else "RGB"
+        mode = images[row].mode if isinstance(images, list) and holds_opened(images[row : row + 1]) else "RGB"
         advice = "" if mode == "RGB" else f". It is a PIL image of mode {mode}: put Decode() first to make it RGB"
         raise RowError(row, UsageError(f"{error}{advice}")) from None
 

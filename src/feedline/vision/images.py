@@ -84,7 +84,7 @@ class Images(ABC):
 
 
 class DecodedImages(Images):
-    """Arrays shaped (H, W), (H, W, C) or (C, H, W), all with the same `kind_of`."""
+    """Arrays shaped (H, W), (H, W, C) or (C, H, W), all alike. They are loaded as a type that holds all of theirs."""
 
     def __init__(self, arrays: Array | Sequence[Array], planar: bool | None = None) -> None:
         self.dtype, self.has_channel_axis, self.planar, self.channels = kind_of(arrays[0], planar)
@@ -93,6 +93,8 @@ class DecodedImages(Images):
             self.fixed_size = self._size_of(arrays[0])
             self.sizes = np.full((len(arrays), 2), self.fixed_size)
         else:
+            self._check_channels()
+            self.dtype = np.result_type(*{array.dtype for array in arrays}) if len(arrays) > 1 else self.dtype
             self.sizes = np.array([self._size_of(array) for array in arrays], np.int64)
         if isinstance(arrays, np.ndarray) or len(arrays) == 1:
             pixels = self._channels_last(arrays if isinstance(arrays, np.ndarray) else arrays[0])
@@ -116,6 +118,15 @@ class DecodedImages(Images):
             _copy(pixels, space[at : at + pixels.size].reshape(pixels.shape))
             at += pixels.size
         return space
+
+    def _check_channels(self) -> None:
+        """The kernels find each image by its size and the first one's channels."""
+        first, axis = self._arrays[0], 0 if self.planar else -1
+        for row, array in enumerate(self._arrays):
+            if array.ndim != first.ndim or (self.has_channel_axis and array.shape[axis] != self.channels):
+                raise RowError(
+                    row, DataError(f"it is shaped {array.shape} and another {first.shape}: give them the same channels")
+                )
 
     def _size_of(self, image: Array) -> tuple[int, int]:
         height, width = image.shape[1:] if self.planar else image.shape[:2]

@@ -47,6 +47,10 @@ def map_stages(
         for number, view in sorted(enumerate(into), key=lambda pair: (pair[1],) == on):
             stages += map_stages(steps, on, (view,), place + number * len(steps), batched, thread_safe=thread_safe)
         return stages
+    if on and into and len(on) == len(into) and (op := next((step for step in steps if isinstance(step, Op)), None)):
+        # The new names would no longer say which column is a mask, unless a function has just given them.
+        keeps_roles = op is steps[0] or op.roles_of(into, None) is None
+        roles = roles or (op.roles_of(on, None) if keeps_roles and len(steps) > 1 else None)
     for is_op, group in groupby(steps, lambda step: isinstance(step, Op)):
         for part in ([op] for op in group) if is_op else [list(group)]:
             if is_op:
