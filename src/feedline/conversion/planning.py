@@ -21,7 +21,7 @@ from feedline.conversion.writing import WritePlan
 from feedline.core.errors import UsageError
 from feedline.core.progress import progress_bar
 from feedline.core.random import digest
-from feedline.core.schema import Field, Schema
+from feedline.core.schema import BYTES, Field, Schema
 from feedline.core.source import Draw, Stream, nested_in
 from feedline.dataset import Dataset
 from feedline.engine.scan import schedule_for
@@ -48,6 +48,8 @@ SHARD_BYTES = 512 << 20
 #: Rows are read in chunks smaller than blocks, since the size of a row is only an estimate.
 CHUNK_BYTES = 4 << 20
 MAX_CHUNK_ROWS = 4096
+#: A table's rows take so little time that chunks of the size above would spend a fifth of theirs in Python.
+MAX_TABLE_CHUNK_ROWS = 16_384
 #: After this many, an object column is widened no further, since its keys are probably data.
 MAX_RESTARTS = 8
 
@@ -193,8 +195,10 @@ class Conversion:
     ) -> list[Receipt]:
         recipe = self.dataset.recipe
         is_unchanged = self.format == "feedline" and not recipe.stages and not self._stored
+        most_rows = MAX_CHUNK_ROWS
         if is_unchanged and hasattr(recipe.source, "for_shards"):  # then it can skip making Python's objects
             recipe = replace(recipe, source=recipe.source.for_shards(self._schema))
+            most_rows = MAX_CHUNK_ROWS if BYTES in self._schema.values() else MAX_TABLE_CHUNK_ROWS
         # A stream may not give the same items twice, so its conversion cannot start again with a wider schema.
         may_widen = self._unbatched and not self._stored and not isinstance(self._unbatched.recipe.source, Stream)
         checks = [CheckWidth(self._inferred)] if may_widen else []
@@ -204,7 +208,7 @@ class Conversion:
         # A lone shard is finished only at the end, and so are those of a stream, which fill side by side.
         may_resume = self._length is not None and self._count > 1 and not self._unbatched
         rerun = resume.stages_to_rerun(stages, self.maps_version) if may_resume else None
-        chunk_rows = min(max(CHUNK_BYTES // self._row_bytes, 2), MAX_CHUNK_ROWS)
+        chunk_rows = min(max(CHUNK_BYTES // self._row_bytes, 2), most_rows)
         rank, world = self._schedule.rank, self._schedule.world
         reader = Reader(recipe, self.seed, rank, world, chunk_rows, rerun, counts_batches=bool(self._unbatched))
         settings = digest(

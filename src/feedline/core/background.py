@@ -204,7 +204,7 @@ def compile_variant(variant: Variant) -> None:
 
 
 def _compile_for(trial: Job) -> None:
-    """Run it with every kernel left out that is not compiled, and compile those. The parent starts from the first."""
+    """Run it with every kernel left out that is not compiled, and compile those."""
     missed: list[Variant] = []
     compile_for_arguments = Kernel._compile_for_args
 
@@ -218,5 +218,7 @@ def _compile_for(trial: Job) -> None:
     Kernel._compile_for_args = note_and_skip
     with suppress(Exception):  # it may need what a kernel would have given
         _call_without_compiling(trial)
-    for variant in reversed(dict.fromkeys(missed)):
+    # The parent compiles them in order. The second is ready when it gets there, and the two then meet in the middle.
+    variants = list(dict.fromkeys(missed))
+    for variant in variants[1:2] + variants[:1:-1] + variants[:1]:
         compile_variant(variant)

@@ -114,7 +114,7 @@ def put_together(kind: Any, rows: Iterator[Ragged]) -> Any:
         return pa.nulls(len(is_valid))
     memory = [None if is_valid.all() else np.packbits(is_valid, bitorder="little")]
     if has_offsets(kind):
-        memory.append(pa.array(offsets_of(next(rows).values), offset_type(kind)).buffers()[1])
+        memory.append(offsets_of(next(rows).values).astype(Buffer((), kind, "offsets").offset_dtype))
     if has_values(kind):
         values = next(rows).values
         memory.append(np.packbits(values, bitorder="little") if types.is_boolean(kind) else values.reshape(-1))

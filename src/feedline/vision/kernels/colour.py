@@ -84,7 +84,7 @@ def recolour(
 
 @inlined
 def _applies(edit: int, channels: int) -> bool:
-    return edit != _NONE and (channels == RGB or edit not in (_SATURATION, _HUE))
+    return (edit != _NONE) & ((channels == RGB) | (edit != _SATURATION) & (edit != _HUE))
 
 
 @kernel
@@ -295,7 +295,9 @@ def _stretch(pixels: Array, channels: int, white: Any, out: Array) -> None:
     """Autocontrast, in spans in which each position always has the same channel, so that the loops vectorise."""
     nudge = _F(NUDGE if white > 1 else 0)
     span = min(SPAN_PIXELS * channels, len(pixels))
-    least, most = pixels[:span].copy(), pixels[:span].copy()
+    least, most = np.empty(span, pixels.dtype), np.empty(span, pixels.dtype)
+    copy_items(pixels, 0, least, 0, span)
+    copy_items(pixels, 0, most, 0, span)
     for start in range(0, len(pixels), span):
         own = pixels[start : start + span]
         for item in range(len(own)):
@@ -305,8 +307,9 @@ def _stretch(pixels: Array, channels: int, white: Any, out: Array) -> None:
         low, high = least[channel], most[channel]
         for item in range(channel, span, channels):
             low, high = min(low, least[item]), max(high, most[item])
-        scales[channel::channels] = white / np.float64(high - low) if low < high else 1.0
-        shifts[channel::channels] = low if low < high else 0
+        for item in range(channel, span, channels):  # assigning to a slice takes Numba far longer to compile
+            scales[item] = white / np.float64(high - low) if low < high else 1.0
+            shifts[item] = low if low < high else 0
     for start in range(0, len(pixels), span):
         own, stretched = pixels[start : start + span], out[start : start + span]
         for item in range(len(own)):
