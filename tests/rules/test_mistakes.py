@@ -174,7 +174,7 @@ def test_ranks_share_only_the_cpus_that_their_launcher_has(monkeypatch):
     monkeypatch.setattr("os.cpu_count", lambda: 112)
     monkeypatch.setattr("os.sched_getaffinity", lambda _: range(16), raising=False)
     monkeypatch.setattr(launcher, "_cpus_of_parent", lambda: 16)
-    monkeypatch.setattr(cpus, "by_quota", lambda: 112)
+    monkeypatch.setattr(launcher, "_cpu_quota", lambda: float("inf"))
     loader = DATA.loader()
     monkeypatch.setenv("LOCAL_WORLD_SIZE", "8")
     assert loader.workers == 2

@@ -9,16 +9,16 @@ CGROUPS, OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 
 def usable() -> int:
-    return min(by_affinity(), by_quota())
+    return math.ceil(min(by_affinity(), quota()))
 
 
 def by_affinity() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def by_quota() -> int:
-    """The tightest quota on this process's cgroup or its ancestors, in whole CPUs. Without one, all the host's."""
-    groups, quotas = [Path("/")], [float(os.cpu_count() or 1)]
+def quota() -> float:
+    """The tightest quota on this process's cgroup or its ancestors, in CPUs."""
+    groups, quotas = [Path("/")], [math.inf]
     with suppress(OSError):
         groups += [Path(line.split(":", 2)[-1]) for line in OWN_CGROUPS.read_text().splitlines()]
     for group in {str(above).lstrip("/") for own in groups for above in (own, *own.parents)}:
@@ -27,4 +27,4 @@ def by_quota() -> int:
             with suppress(OSError, ValueError):  # no such controller, or "max"
                 quota, period = map(int, " ".join(file.read_text() for file in files).split())
                 quotas.append(quota / period if quota > 0 else math.inf)
-    return math.ceil(min(quotas))
+    return min(quotas)

@@ -1,5 +1,6 @@
 """Finds this process's rank, and its share of the CPUs."""
 
+import math
 import os
 import re
 import sys
@@ -7,7 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from feedline.core import cpus
+from feedline.core.cpus import by_affinity
+from feedline.core.cpus import quota as _cpu_quota
 from feedline.core.errors import UsageError
 
 #: Each launcher's variables for the rank and the number of ranks, innermost first: torchrun may be started by mpirun,
@@ -77,12 +79,12 @@ def default_workers() -> int:
 
     A launcher may already have bound each rank to its share, so the affinity itself is never divided.
     """
-    shared, allowed = os.cpu_count() or 1, cpus.by_affinity()
+    shared, allowed = os.cpu_count() or 1, by_affinity()
     ranks = _first_number(SHARING_LAUNCHERS) or _ranks_of_lightning()
     if ranks and (of_launcher := _cpus_of_parent()) >= allowed:
         shared = of_launcher
     ranks = ranks or _first_number(BINDING_LAUNCHERS) or 1
-    return max(min(allowed, min(shared, cpus.by_quota()) // ranks), 1)
+    return max(min(allowed, math.ceil(min(shared, _cpu_quota())) // ranks), 1)
 
 
 def _torch_distributed() -> Any:
