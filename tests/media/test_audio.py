@@ -6,6 +6,7 @@ import struct
 import av
 import numpy as np
 import pytest
+import soundfile
 from helpers import gap
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -276,12 +277,13 @@ def test_fused_ops_give_what_they_give_one_by_one(rate, format, length, crop, of
 @pytest.mark.parametrize("is_counted", [True, False])
 def test_a_crop_of_an_mp3_is_that_of_a_sequential_decode(rate, bits, is_counted):
     samples = sound(60_000) * (np.arange(60_000) % 9000 > 6000)  # silence fills the reservoir that bursts then use
-    with av.open(buffer := io.BytesIO(), "w", "mp3", {"write_xing": str(int(is_counted))}) as container:
-        stream = container.add_stream("libmp3lame", rate, bit_rate=bits)
-        frame = av.AudioFrame.from_ndarray(samples, "fltp", "stereo")
-        frame.sample_rate = rate
-        container.mux(stream.encode(frame) + stream.encode())
-    whole = M.Decode()(data := buffer.getvalue())
+    if bits < 320_000:
+        data = by_ffmpeg(samples, "mp3", "libmp3lame", rate, encoder={"b": str(bits)}, write_xing=str(int(is_counted)))
+    else:  # PyAV 19.2's encoder fails once it has written about 17 kB
+        options = {"format": "MP3", "bitrate_mode": "CONSTANT", "compression_level": 0}
+        soundfile.write(buffer := io.BytesIO(), samples.T, rate, **options)
+        data = buffer.getvalue()[0 if is_counted else 144 * bits // rate :]  # the first frame holds the count
+    whole = M.Decode()(data)
     assert gap(whole, read_by_ffmpeg(data)) < 1e-5
     for offset in range(0, 59_000, 1013):
         crop = fl.from_items([{"audio": data}]).map([M.Decode(), M.CropOrPad(700, offset)])[0]["audio"]
