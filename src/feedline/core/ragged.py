@@ -58,7 +58,7 @@ class Ragged:
         return len(self.offsets) - 1
 
     def __iter__(self) -> Iterator[Any]:
-        if self.shapes is None and isinstance(self.offsets, np.ndarray):  # a quarter of the time
+        if self.shapes is None and isinstance(self.offsets, np.ndarray):  # it spares a call for each row
             return (self.values[start:stop] for start, stop in pairwise(self.offsets.tolist()))
         return map(self.__getitem__, range(len(self)))
 

@@ -55,7 +55,7 @@ class Resample(AudioOp):
             raise UsageError(f"rolloff must be above 0 and at most 1, not {rolloff!r}")
         self.orig_freq = None if orig_freq is None else as_rate("orig_freq", orig_freq)
         self.needed_rate = None if self.orig_freq is None else NeededRate(self.orig_freq, "orig_freq")
-        self.new_rate = self.new_freq = as_rate("new_freq", new_freq)
+        self.new_rate: int = as_rate("new_freq", new_freq)
         beta = None if resampling_method == "sinc_interp_hann" else KAISER_BETA if beta is None else beta
         self.filter = SincFilter(check_count("lowpass_filter_width", lowpass_filter_width), rolloff, beta)
 
@@ -67,7 +67,7 @@ class Resample(AudioOp):
             raise UsageError("Resample needs orig_freq, unless only audio ops stand between it and Decode")
         else:
             rates = signals.rates.tolist()
-        return replace(_resampled(signals, rates, self.new_freq, self.filter), rates=np.full(len(keys), self.new_freq))
+        return replace(_resampled(signals, rates, self.new_rate, self.filter), rates=np.full(len(keys), self.new_rate))
 
 
 class SpeedPerturbation(AudioOp):

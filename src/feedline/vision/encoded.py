@@ -130,7 +130,7 @@ class EncodedImages(Images):
         wanted = (self.stored_boxes, self.turn_flags, space, self.ways, (*arguments, out, offsets))
         left = self._call(decode_chunk, *own, *wanted)
         self._has_tried_resized = True
-        return None if left is None else self._undecoded(slice(0, len(self.ways))) if left else []
+        return None if left is None else self._undecoded(slice(0, len(self.ways)))
 
     def _call(self, kernel: Callable[..., Any], *arguments: Any) -> Any:
         """None if a library must stand in, which it cannot do for a draft."""

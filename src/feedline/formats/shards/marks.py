@@ -41,9 +41,7 @@ class Marks:
         else:
             marks, offsets = self._marks[places.blocks], np.arange(len(places.blocks) + 1)
             found = self._files.gather(places.shards, marks[:, START].copy(), offsets, MARK_BYTES).view(np.int64)
-            if found.tobytes() == marks[:, WORDS:].tobytes():
-                return
-            row = int((found.reshape(-1, 2) != marks[:, WORDS:]).any(axis=1).argmax())
+            row = int(np.append((found.reshape(-1, 2) != marks[:, WORDS:]).any(axis=1), True).argmax())
         if row < len(places.blocks):
             raise RowError(row, DataError(REWRITTEN))
 
