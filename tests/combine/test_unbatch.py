@@ -256,3 +256,33 @@ def test_the_keys_of_a_tokenizers_result_are_never_taken_for_rows(mapping):
     rows = numbers(2).batch(2).map(lambda ids: mapping(input_ids=[[1], [2]], mask=[[1], [1]]), on="id").unbatch()
     with pytest.raises(fl.UsageError, match="make each key a column"):
         list(rows)
+
+
+def through_padding(function, side, rows=([1, 2, 3], [1, 5])):
+    batches = fl.from_arrays({"ids": list(rows)}).batch(2, pad={"ids": fl.Padding(0, side)})
+    return [row["ids"].tolist() for row in batches.map(function, on="ids").unbatch()]
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_a_map_that_moves_the_padding_is_refused(side):
+    towards_padding = 1 if side == "right" else -1
+    for move in (np.fliplr, lambda ids: np.roll(ids, towards_padding, 1)):
+        with pytest.raises(fl.UsageError, match="other values into the padding of 'ids'"):
+            through_padding(move, side)
+    with pytest.raises(fl.UsageError, match="other values into the padding of 'ids'"):
+        through_padding(lambda ids: np.fliplr(ids) * 2, side, [[1, 2, 3, 4], [1, 5]])
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_arithmetic_may_change_the_padding(side):
+    assert through_padding(lambda ids: ids - 1, side) == [[0, 1, 2], [0, 4]]
+    assert through_padding(lambda ids: np.add(ids, 1, out=ids), side) == [[2, 3, 4], [2, 6]]
+    assert through_padding(lambda ids: ids.cumsum(1), side) == [[1, 3, 6], [1, 6]]
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+def test_a_map_of_batches_may_return_a_frame(library):
+    frame = pytest.importorskip(library).DataFrame
+    table = fl.from_arrays({"id": np.arange(7), "text": list("abcdefg")})
+    kept = table.batch(2).map(lambda batch: frame(batch)[1:]).unbatch()
+    assert [(row["id"], row["text"]) for row in kept] == [(1, "b"), (3, "d"), (5, "f")]

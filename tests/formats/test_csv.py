@@ -37,6 +37,8 @@ def rewritten(table=None, **options):
 
 FORMS = {
     "a.csv": (CLEAN, {}),
+    "excel.csv": (b"\xef\xbb\xbfsep=;\r\n" + rewritten(delimiter=";"), {}),
+    "stated.csv": (b"sep=,\n" + CLEAN, {}),
     "windows.csv": (b"\xef\xbb\xbf" + rewritten(), {}),
     "mac.csv": (rewritten(lineterminator="\r", quoting=csv.QUOTE_ALL), {}),
     "gaps.csv": (b"\n" + rewritten(lineterminator="\n \n\n").rstrip(), {}),

@@ -192,3 +192,21 @@ def test_bands_that_stand_out_need_no_word(shape):
     pixels = noise(*shape)
     assert np.array_equal(FLIP(pixels), pixels[:, ::-1])
     assert np.array_equal(FLIP(to_first(pixels)), to_first(pixels)[..., ::-1])
+
+
+def normalised_clip(frames, *between):
+    ops = [V.ToTensor(), *between, V.Normalize([0.1, 0.5, 0.9], [1, 1, 1])]
+    return fl.from_items([{"image": noise(frames, 8, 9, 3)}]).map(ops)[0]["image"]
+
+
+@pytest.mark.parametrize("frames", [1, 2, 3, 4])
+@pytest.mark.parametrize("then", [[], [same], [V.Rescale(1)]])
+def test_a_clip_with_its_channels_before_its_frames_is_refused(frames, then):
+    with pytest.raises(fl.UsageError):
+        normalised_clip(frames, lambda clip: clip.swapaxes(0, 1), *then)
+
+
+@pytest.mark.parametrize("between", [[lambda clip: clip[::-1]], [np.flipud, same, V.ToCHW(old_layout="CHW")]])
+def test_three_frames_may_go_through_a_function(between):
+    expected = noise(3, 8, 9, 3)[::-1] / 255 - [0.1, 0.5, 0.9]
+    np.testing.assert_allclose(normalised_clip(3, *between), expected.transpose(0, 3, 1, 2), atol=1e-6)

@@ -66,3 +66,37 @@ def test_an_image_op_takes_the_video_where_there_is_no_image():
     clips = noise((2, 5, 12, 12, 3))
     (batch,) = fl.from_arrays({"video": clips}).map(V.CenterCrop(8)).batch(2)
     assert np.array_equal(batch["video"], clips[:, :, 2:10, 2:10])
+
+
+def two_depths(name):
+    return [{name: noise((6, 8))}, {name: noise((6, 8), 60000, np.uint16)}]
+
+
+JOINS = {
+    "batch": lambda rows, _: list(fl.from_items(rows).batch(2)),
+    "cache": lambda rows, _: list(fl.from_items(rows).cache().batch(2)),
+    "arrays": lambda rows, _: list(fl.from_arrays({name: [row[name] for row in rows] for name in rows[0]})),
+    "convert": lambda rows, folder: list(fl.convert(fl.from_items(rows), folder)),
+    "concat": lambda rows, _: list(
+        fl.concat([fl.from_arrays({name: value[None] for name, value in row.items()}) for row in rows])
+    ),
+    "unbatch": lambda rows, _: list(
+        fl.from_arrays({"id": [0]}).batch(1).map(lambda _: {n: [r[n] for r in rows] for n in rows[0]}).unbatch()
+    ),
+}
+
+
+@pytest.mark.parametrize("join", JOINS)
+def test_images_of_8_and_16_bits_are_never_given_one_type_with_two_scales(join, tmp_path):
+    with pytest.raises(fl.UsageError, match="uint8 pixels here and uint16 ones elsewhere"):
+        JOINS[join](two_depths("scan"), tmp_path / "images")
+    masks = np.concatenate([row["mask"].ravel() for row in JOINS[join](two_depths("mask"), tmp_path / "masks")])
+    assert masks.tolist() == [value for row in two_depths("mask") for value in row["mask"].ravel()]
+
+
+def test_either_remedy_for_two_depths_works():
+    rows = two_depths("image")
+    images, expected = fl.from_items(rows), np.stack([row["image"] for row in rows])
+    assert (next(iter(images.cast({"image": "uint16"}).batch(2)))["image"] == expected).all()
+    (scaled,) = images.map(V.ToDtype("float32", scale=True)).batch(2)
+    np.testing.assert_allclose(scaled["image"], expected / [[[255]], [[65535]]], rtol=1e-6)

@@ -11,13 +11,14 @@ from typing import Any
 
 import numpy as np
 
+from feedline.combine.unpadding import check_padding_stayed, unpadded
 from feedline.core import user_lock
 from feedline.core.arrays import as_columns
 from feedline.core.columns import Blobs, Column, Columns, Names, row_count, take
 from feedline.core.errors import RowError, UsageError, check_columns
 from feedline.core.pictures import Crops
-from feedline.core.ragged import Array, Ragged, offsets_of
-from feedline.core.schema import Field, Schema, conform, field_of
+from feedline.core.ragged import Ragged, offsets_of
+from feedline.core.schema import Field, Schema, field_of, widen_to
 from feedline.core.source import Picks
 from feedline.core.traits import Trait
 from feedline.plan.chunk import Chunk
@@ -108,9 +109,13 @@ class BatchToRows(Stage):
                 shape = _dense_shape(values)
                 is_padded = shape[1:axes] == before.shape[1:axes]
                 if values is given[padded]:
-                    rows[name] = _cut(before, lengths, self.pad[padded])
+                    if np.array_equal(new_lengths, lengths) or new_lengths is None:  # a map may have written to it
+                        check_padding_stayed(name, before, before, lengths, self.pad[padded])
+                    rows[name] = unpadded(before, lengths, self.pad[padded])
                 elif name == padded and is_padded and new_lengths is not None and len(new_lengths) == shape[0]:
-                    rows[name] = _cut(np.asarray(values), np.asarray(new_lengths), self.pad[padded])
+                    if np.array_equal(new_lengths, lengths):  # a map that gives new lengths says what to keep
+                        check_padding_stayed(name, before, np.asarray(values), lengths, self.pad[padded])
+                    rows[name] = unpadded(np.asarray(values), np.asarray(new_lengths), self.pad[padded])
                 elif (is_padded or (name == padded and len(shape) > 1)) and values is not given.get(name):
                     if (lengths.reshape(len(lengths), -1) != before.shape[1:axes]).any():
                         raise UsageError(
@@ -156,14 +161,6 @@ def _dense_shape(values: Any) -> tuple[int, ...]:
     return tuple(getattr(values, "shape", ()))
 
 
-def _cut(padded: Array, lengths: Array, padding: Any) -> list[Array]:
-    is_left = getattr(padding, "side", "right") == "left"
-    return [
-        row[tuple(slice(size - n, None) if is_left else slice(n) for n, size in zip(sizes, row.shape, strict=False))]
-        for row, sizes in zip(padded, lengths.reshape(len(lengths), -1).tolist(), strict=True)
-    ]
-
-
 def _packed(name: str, rows: list[Any]) -> Column:
     """A list's rows vary in length, and so do the lists inside them, even if they are all alike in this batch."""
     if (integers := _lists_of_integers(rows)) is not None:
@@ -178,7 +175,7 @@ def _packed(name: str, rows: list[Any]) -> Column:
         axes = max(depth, 1)
         field = Field(field.dtype, (None,) * axes + field.shape[axes:], field.nested or depth > 1)
     try:
-        return conform(name, rows, field)
+        return widen_to(name, rows, field)
     except RowError as failure:
         raise failure.error from None
 

@@ -10,7 +10,7 @@ from feedline.core.arrays import Arrays
 from feedline.core.columns import Column, Columns, Names, concatenate
 from feedline.core.errors import RowError, check_columns
 from feedline.core.lazy import lazy
-from feedline.core.schema import Field, Schema, conform
+from feedline.core.schema import Field, Schema, widen_to
 from feedline.core.source import Draw, Picks
 from feedline.core.traits import Trait
 from feedline.engine.batch_maker import BatchMaker
@@ -61,6 +61,6 @@ def _joined(name: str, parts: list[Column], form: Field) -> Column:
     if not form.is_numeric:
         return [value for part in parts for value in python_values(part)]
     try:
-        return concatenate([conform(name, part, form) for part in parts])
+        return concatenate([widen_to(name, part, form) for part in parts])
     except RowError as failure:
         raise failure.error from None

@@ -15,7 +15,7 @@ from feedline.core import memory
 from feedline.core.columns import Column, Columns, concatenate, take
 from feedline.core.errors import RowError, UsageError, quoted
 from feedline.core.ragged import Array
-from feedline.core.schema import Field, Schema, conform
+from feedline.core.schema import Field, Schema, widen_to
 from feedline.core.source import Draw, Picks, row_keys
 from feedline.core.traits import Trait
 from feedline.order.index_maps import Stacked, rows_by_value, stack
@@ -67,11 +67,11 @@ def _widened(name: str, column: Column, field: Field | None) -> Column:
         wide = np.dtype(field.dtype)
         if column.dtype == wide:
             return column
-        if wide.kind in "iu" and np.can_cast(column.dtype, wide):  # which needs no look at the values
+        if column.ndim < 3 and wide.kind in "iu" and np.can_cast(column.dtype, wide):  # no value need be checked
             widened = memory.empty(column.shape, wide)
             widened[...] = column
             return widened
-    return conform(name, column, field)
+    return widen_to(name, column, field)
 
 
 def read_by_group(groups: Array, read: Callable[[int, Array], Columns]) -> Columns:

@@ -13,7 +13,7 @@ from feedline.core.arrays import Arrays
 from feedline.core.columns import Blobs, Columns, Names, missing_column
 from feedline.core.errors import DataError, RowError, UsageError
 from feedline.core.numbers import BFLOAT16
-from feedline.core.schema import BYTES, Field, Schema, conform
+from feedline.core.schema import BYTES, Field, Schema, widen_to
 from feedline.core.source import nested_in
 from feedline.formats.shards import layout
 from feedline.formats.shards.manifest import HIDDEN
@@ -69,7 +69,7 @@ class Conform(Stage):
             raise RowError(0, unexpected if name in columns else missing_column(name, columns))
         # A source's `for_shards` gives Arrow arrays that already have the stored type.
         return {
-            name: columns[name] if isinstance(columns[name], pa.Array) else conform(name, columns[name], field)
+            name: columns[name] if isinstance(columns[name], pa.Array) else widen_to(name, columns[name], field)
             for name, field in self.schema.items()
         }
 

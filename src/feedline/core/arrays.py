@@ -13,7 +13,7 @@ from feedline.core.numbers import is_number
 from feedline.core.pictures import is_pil_image, may_be_crops
 from feedline.core.ragged import Array, Ragged
 from feedline.core.random import digest
-from feedline.core.schema import Schema, conform, exact_array, field_of
+from feedline.core.schema import Schema, conform, exact_array, field_of, widen_to
 from feedline.core.source import PROBED_RECORDS, JoinedRead, Picks, Source
 
 #: A column's fingerprint covers rows spread evenly over it, up to this many bytes and Python values.
@@ -137,7 +137,7 @@ def _as_column(name: str, values: Any) -> Column | LazyColumn:
         field = field_of(list(values))
         try:
             is_packed = field.is_numeric and not _holds_pictures(values)
-            return conform(name, list(values), field) if is_packed else list(values)
+            return widen_to(name, list(values), field) if is_packed else list(values)
         except RowError as failure:
             raise UsageError(f"record {failure.row}: {failure.error}") from None
     try:

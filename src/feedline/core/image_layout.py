@@ -14,6 +14,7 @@ import numpy as np
 class Trust(IntEnum):
     """What becomes of an image whose own shape suggests the other layout."""
 
+    NONE = -1  # every image is an error, since a function may have swapped a clip's frames with its channels
     HINT = 0  # its shape decides
     LIKELY = 1  # it is an error
     CERTAIN = 2  # its shape is passed over
@@ -49,6 +50,8 @@ class LayoutLink:
     def __exit__(self, kind: type | None, *_: object) -> None:
         if kind is None:
             self.layouts.add(is_planar.get())
+            if self.trust is Trust.HINT:  # the op has passed over the layout, so any doubt remains
+                self.trust = min(self.trust, trust.get())
         is_planar.set(None)
         trust.set(Trust.HINT)
         given_layouts.set(None)
@@ -70,11 +73,14 @@ def _keeps_layout(before: Any, after: Any, planar: bool) -> tuple[bool | None, T
     old, new = getattr(before, "shape", ()), getattr(after, "shape", ())
     if not isinstance(old, tuple) or not isinstance(new, tuple) or min(len(old), len(new)) < 3:
         return None, Trust.HINT
+    has_two_channel_axes = len(new) > 3 and new[-4] == new[-3] == _parts(old[-3:], planar)[0] > 1
     old, new = old[-3:], new[-3:]
     # An axis of one has the stride of its neighbour, so there a transposed view could pass for a slice.
     has_strides = isinstance(before, np.ndarray) and isinstance(after, np.ndarray) and 1 not in old[1:]
     if has_strides and before.strides[-3:] == after.strides[-3:] and np.may_share_memory(before, after):
         return True, Trust.CERTAIN
+    if has_two_channel_axes:
+        return planar, Trust.NONE
     channels, size = _parts(old, planar)
     readings = _parts(new, planar), _parts(new, not planar)
     kept, turned = ((its_channels == channels) + (its_size == size) for its_channels, its_size in readings)

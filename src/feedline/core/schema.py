@@ -16,6 +16,7 @@ import numpy as np
 from feedline.core.columns import Blobs, Column
 from feedline.core.errors import RowError, UsageError
 from feedline.core.numbers import BFLOAT16, as_numpy, is_number, numpy_dtype
+from feedline.core.pictures import check_bit_depth
 from feedline.core.ragged import Array, Ragged, offsets_of
 
 SCALAR_TYPES = (int, float, str, bytes, np.generic)
@@ -188,6 +189,13 @@ def conform(name: str, column: Column, field: Field) -> Column:
             except (TypeError, ValueError):
                 raise RowError(row, _misfit(name, value, field)) from None
         raise
+
+
+def widen_to(name: str, column: Column, field: Field) -> Column:
+    """`conform`, for a field that was inferred from other rows too."""
+    if len(field.shape) > 1 and field.is_numeric:
+        check_bit_depth(name, column, field.dtype)
+    return conform(name, column, field)
 
 
 def _misfit(name: str, value: Any, field: Field) -> UsageError:

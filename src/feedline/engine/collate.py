@@ -12,7 +12,7 @@ from feedline.core.columns import Blobs, Column, Columns, to_samples
 from feedline.core.errors import UsageError
 from feedline.core.pictures import check_no_palette, may_be_crops
 from feedline.core.ragged import Array
-from feedline.core.schema import OBJECT, Field, Schema, conform, field_of
+from feedline.core.schema import OBJECT, Field, Schema, field_of, widen_to
 from feedline.core.user_lock import off_the_clock
 from feedline.engine.crops import CropsRow, Forms, by_place, checked_rows, shared_forms
 from feedline.engine.dense import DenseColumns
@@ -68,7 +68,7 @@ class Collator:
         field = self._field(name, values)
         if name == "image" and field.is_numeric:
             check_no_palette(values)
-        return conform(name, values, field)
+        return widen_to(name, values, field)
 
     def _crop_forms(self, name: str, row: Any) -> Forms | None:
         """Like any other form, it is decided by the probed records."""

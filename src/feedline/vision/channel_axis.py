@@ -45,6 +45,13 @@ def planar_rows(column: Column, arrays: Array | Sequence[Any], default: bool | N
         if isinstance(arrays, np.ndarray):
             return [left and arrays.ndim > 3] * len(arrays)
         return [left and getattr(array, "ndim", 0) > 2 for array in arrays]
+    if trusted is Trust.NONE and default is None and getattr(arrays[0], "ndim", 0) > 3:
+        cause = (
+            f"a function has left a clip shaped {tuple(arrays[0].shape)}, which may start with its frames or with its "
+            'channels. If the frames are first, start the ops after it with ToCHW(old_layout="CHW"). '
+            "If not, transpose the clip after the last op"
+        )
+        raise RowError(0, UsageError(cause))
     found = _planar_alone(column, arrays)
     earlier = given_layouts.get()
     earlier = {} if earlier is None else earlier

@@ -1,8 +1,6 @@
 """Finds masks among columns that the user has not marked as masks, so that no op corrupts or misaligns them."""
 
 import math
-import re
-from functools import lru_cache
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -11,14 +9,9 @@ from PIL import Image
 
 from feedline.core.columns import Column, Columns, Names
 from feedline.core.errors import UsageError
+from feedline.core.pictures import mask_words_in
 from feedline.vision import pillow
 from feedline.vision.annotations import IMAGE, MASK, MASKS
-
-_MASK_WORDS = re.compile(
-    r"(?<![a-z])(mask|label|annotation|seg|segmap|segmentation|semantic|panoptic|trimap)s?(?![a-z])"
-)
-#: These name the second of two photographs as often as they name a mask.
-_DOUBTFUL_WORDS = re.compile(r"(?<![a-z])(target|gt)s?(?![a-z])")
 
 
 class Picture(NamedTuple):
@@ -56,18 +49,9 @@ def picture_in(column: Column) -> Picture | None:
     return Picture(sides, False, dtype.kind == "f", is_grey, dtype.kind == "b" or dtype.name in ("int32", "int64"))
 
 
-@lru_cache(maxsize=1024)
-def _words_in(name: str) -> tuple[bool, bool]:
-    return bool(_MASK_WORDS.search(name.lower())), bool(_DOUBTFUL_WORDS.search(name.lower()))
-
-
-def may_name_mask(name: str) -> bool:
-    return any(_words_in(name))
-
-
 def mask_in(name: str, column: Column, image: Column) -> Picture | None:
     """The column's Picture, if its name and its values both suggest a mask."""
-    is_named_so, may_be = _words_in(name)
+    is_named_so, may_be = mask_words_in(name)
     if not (is_named_so or may_be) or (picture := picture_in(column)) is None:
         return None
     if is_named_so or picture.holds_classes:

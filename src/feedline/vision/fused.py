@@ -15,7 +15,7 @@ from feedline.core.columns import Column, Columns, Names
 from feedline.core.errors import RowError, UsageError, check_choice, each_row
 from feedline.core.image_layout import is_planar
 from feedline.core.op import CORNERS, Allocate, Op, Setting, allocator
-from feedline.core.pictures import has_palette
+from feedline.core.pictures import has_palette, may_name_mask
 from feedline.core.ragged import Array, Ragged
 from feedline.core.schema import field_of
 from feedline.vision.annotations import (
@@ -30,7 +30,6 @@ from feedline.vision.annotations import (
 from feedline.vision.channel_axis import planar_rows
 from feedline.vision.compile_ahead import expected
 from feedline.vision.execute import execute
-from feedline.vision.find_masks import may_name_mask
 from feedline.vision.geometry import Filter
 from feedline.vision.images import DecodedImages, Images, as_arrays, kind_of
 from feedline.vision.input_checks import check_image_inputs

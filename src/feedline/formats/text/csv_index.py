@@ -22,6 +22,8 @@ from feedline.storage.cache.indexes import Building, Index, IndexCache
 MAX_COLUMNS = 1 << 16
 STRAY_QUOTE = "a quoted cell does not end with its quote. If quotes are ordinary characters here, give quoting=False"
 _DELIMITERS = ",\t;|"
+#: A first line such as `sep=;` tells Excel the delimiter.
+_EXCEL_SEPARATOR = re.compile(rb'(?:\xef\xbb\xbf)?"?sep=([,;|\t])"?[\r\n]', re.IGNORECASE)
 _FIRST_LINE_BYTES, _COMPARED_LINES = 1 << 16, 20
 
 
@@ -108,6 +110,9 @@ def _index(dialect: Dialect, building: Building) -> Index:
     start = bytes(data[at : at + _FIRST_LINE_BYTES])
     if b"\0" in start[:8]:
         raise DataError(f"{path} is not UTF-8 text: {NOT_UTF8}")
+    if stated := _EXCEL_SEPARATOR.match(start):
+        dialect = dialect._replace(delimiter=dialect.delimiter or stated[1].decode(), skip_lines=dialect.skip_lines + 1)
+        at = csv_scan.skip_lines(data, dialect.skip_lines)
     delimiter = dialect.delimiter or _delimiter(path, start, dialect)
     quoting = dialect.quoting is not False
     syntax = csv_scan.Syntax(ord(delimiter), quoting, ord(dialect.decimal or "."), not dialect.keeps_empty_rows)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from feedline.core import user_lock
+from feedline.core.arrays import as_columns, table_library
 from feedline.core.columns import Columns, Names, copied, from_samples, to_samples
 from feedline.core.errors import UsageError, check_columns, quoted
 from feedline.core.functions import Function, TransformWatch, is_transform_class
@@ -177,6 +178,8 @@ class FunctionStage(Stage):
         with nullcontext() if self.thread_safe else user_lock.held():
             returned = self._call(arguments, keys, chunk.picks.draw.loader_epoch)
         if self.on is None:
+            if table_library(returned):
+                returned = {name: column[:] for name, column in as_columns(returned).items()}
             result = self._as_dict(returned)
         else:
             result = columns | dict(zip(self.outputs, self._as_tuple(returned), strict=True))
