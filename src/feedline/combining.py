@@ -14,6 +14,7 @@ from feedline.core.source import Stream
 from feedline.dataset import Dataset
 from feedline.order.spec import Order, Repeat
 from feedline.plan.recipe import Recipe
+from feedline.rules.zipped_files import check_names_line_up
 
 ENDLESSLY = (Repeat(None),)
 
@@ -45,6 +46,7 @@ def zip(datasets: Sequence[Dataset]) -> Dataset:
     """
     recipes = _recipes("zip", datasets)
     if all(map(_is_indexed, recipes)):
+        check_names_line_up(recipes)
         return Dataset(Recipe(Zip([RecipeSource(recipe) for recipe in recipes])))
     return Dataset(Recipe(ZippedStream(recipes)))
 

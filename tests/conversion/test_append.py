@@ -185,3 +185,14 @@ def test_an_empty_append_tidies_up_after_one_that_died_once_it_had_published(tmp
         fl.convert(ids(2, 4), tmp_path, append=True)
     assert len(fl.convert(numbers(2).take(0), tmp_path, append=True)) == 4
     assert all(path.is_file() for path in tmp_path.iterdir())
+
+
+def test_each_append_has_draws_of_its_own(tmp_path):
+    drawn = fl.from_arrays({"id": np.arange(50)}).map(lambda _, rng: int(rng.integers(2**62)), on="id")
+    for folder in ("a", "b"):
+        fl.convert(drawn, tmp_path / folder)
+        for _ in range(2):
+            fl.convert(drawn, tmp_path / folder, append=True)
+    first, second = ([row["id"] for row in fl.open(tmp_path / folder)] for folder in "ab")
+    assert len(set(first)) == 150
+    assert first == second

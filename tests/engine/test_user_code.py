@@ -442,3 +442,68 @@ def test_rows_of_integers_come_out_of_a_function_as_plain_arrays():
     for name, expected in zip("abcdefgh", used(np.array([3, 4])), strict=True):
         assert type(row[name]) is type(expected)
         assert np.array_equal(row[name], expected)
+
+
+@pytest.mark.parametrize(
+    ("rows", "join"),
+    [
+        ([[5, 6]], lambda ids: ids + [0] * (4 - len(ids))),
+        ([[5]], lambda ids: ids + [1, 2]),  # noqa: RUF005
+        ([[5, 6, 7]], lambda ids: ids[:1] + ids[1:]),
+        ([[[5, 6], [7]], [[8]]], lambda turns: [turn + [2] for turn in turns]),  # noqa: RUF005
+    ],
+)
+def test_a_join_that_numpy_would_broadcast_is_refused(rows, join):
+    with pytest.raises(fl.UsageError, match="tolist"):
+        list(fl.from_arrays({"ids": rows}).map(join, on="ids"))
+
+
+@pytest.mark.parametrize("rows", [[[97, 98], [99]], [[97, 98], [99, 100]]])
+def test_the_rows_of_a_batch_are_guarded_too(rows):
+    batched = fl.from_arrays({"ids": rows}).batch(2)
+    with pytest.raises(fl.UsageError, match="tolist"):
+        list(batched.map(lambda batch: {"ids": [row + [2] for row in batch["ids"]]}))  # noqa: RUF005
+    (batch,) = batched.map(lambda batch: batch | {"first": batch["ids"][:1], "each": list(batch["ids"])})
+    assert {type(row) for column in batch.values() for row in column} == {np.ndarray}
+
+
+@pytest.mark.parametrize(
+    "masked",
+    [
+        lambda ids: np.where(ids > 1, ids, -100),
+        lambda ids: np.pad(ids, 1, constant_values=-100),
+        lambda ids: np.full_like(ids, -100),
+    ],
+)
+def test_a_negative_label_never_wraps_around_in_unsigned_tokens(masked):
+    stored = fl.from_arrays({"ids": np.array([[1, 2, 3]], np.uint16)})
+    for dataset in (stored, stored.batch(1)):
+        with pytest.raises(fl.UsageError, match="astype"):
+            list(dataset.map(masked, on="ids"))
+    assert stored.map(lambda ids: masked(ids.astype(np.int64)), on="ids")[0]["ids"].min() == -100
+    assert stored.map(lambda ids: np.where(ids, 1, -1), on="ids")[0]["ids"].tolist() == [1, 1, 1]
+
+
+def writing_into(kind):
+    buffer, listed, record = np.zeros(4, np.int64), [0], {}
+
+    def fill(sample):
+        buffer[:] = listed[0] = record["id"] = int(sample["id"])
+        return {"array": {"id": buffer}, "end": {"id": buffer[-1 - listed[0] % 3 :]}, "list": {"id": listed}}.get(
+            kind, record
+        )
+
+    return fill
+
+
+@pytest.mark.parametrize("kind", ["array", "end", "list", "dict"])
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_function_may_return_the_same_buffer_each_time(kind, workers):
+    batches = numbers(200).map(writing_into(kind)).batch(8).loader(workers=workers)
+    assert [np.ravel(row)[0] for batch in batches for row in batch["id"]] == list(range(200))
+
+
+def test_a_function_of_batches_may_too():
+    buffer = np.zeros(4, np.int64)
+    batches = list(numbers(200).batch(4).map(lambda ids: np.add(ids, 1, out=buffer), on="id").loader(workers=2))
+    assert np.concatenate([batch["id"] for batch in batches]).tolist() == list(range(1, 201))

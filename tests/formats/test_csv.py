@@ -1,8 +1,13 @@
+import bz2
 import csv
 import gzip
 import io
+import lzma
 import pickle
+import zipfile
+from functools import partial
 
+import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -219,3 +224,37 @@ def test_decimal_commas_are_never_taken_for_delimiters(tmp_path, content, option
 def test_one_column_may_have_decimal_commas_and_a_heading_a_semicolon(tmp_path):
     assert rows(opened(tmp_path, b"x\n1,5\n2\n", decimal=",")) == [{"x": 1.5}, {"x": 2.0}]
     assert rows(opened(tmp_path, b"a;b,c\n1,2\n", "other.csv")) == [{"a;b": 1, "c": 2}]
+
+
+def zipped(content):
+    with zipfile.ZipFile(file := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("__MACOSX/._a.csv", b"junk")
+        archive.writestr("a.csv", content)
+    return file.getvalue()
+
+
+CODECS = {"bz2": bz2.compress, "xz": lzma.compress, "zip": zipped, "lz4": partial(pa.compress, asbytes=True)}
+
+
+@pytest.mark.parametrize("codec", CODECS)
+def test_compressed_files_count_among_plain_ones(tmp_path, codec):
+    (tmp_path / "b.csv").write_bytes(CLEAN)
+    assert rows(opened(tmp_path, CODECS[codec](CLEAN), f"a.csv.{codec}")) == RECORDS
+    assert rows(fl.open(tmp_path)) == RECORDS * 2
+    with pytest.raises(fl.DataError, match=r"damaged|zip"):
+        opened(tmp_path, CODECS[codec](CLEAN)[:-9], f"c.csv.{codec}")
+
+
+@pytest.mark.parametrize(("name", "cause"), [("a.csv.gz", "the same records"), ("b.csv.7z", "expand it first")])
+def test_no_file_is_read_twice_or_passed_over(tmp_path, name, cause):
+    (tmp_path / "a.csv").write_bytes(CLEAN)
+    (tmp_path / name).write_bytes(gzip.compress(CLEAN))
+    with pytest.raises((fl.UsageError, fl.DataError), match=cause):
+        fl.open(tmp_path)
+
+
+@pytest.mark.parametrize("end", [b"\n", b"\r\n"])
+def test_a_blank_line_can_be_the_null_of_a_lone_column(tmp_path, end):
+    content = end.join([b"", b"score", b"1", b"", b"", b"4", b"", b""])
+    assert [row["score"] for row in rows(opened(tmp_path, content))] == [1, 4]
+    assert [row["score"] for row in rows(opened(tmp_path, content, keep_empty_rows=True))] == [1, None, None, 4, None]

@@ -299,3 +299,12 @@ def test_orient_is_refused_for_other_json(tmp_path, text, complaint):
     (path := tmp_path / "other.json").write_text(text)
     with pytest.raises(fl.DataError, match=complaint):
         fl.open(path, orient="columns")
+
+
+def test_more_records_in_a_json_file_beside_jsonl_are_not_passed_over(tmp_path):
+    (tmp_path / "a.jsonl").write_text('{"id": 1}\n{"id": 2}\n')
+    (tmp_path / "log.json").write_text('{"step": 1}\n{"step": 2}\n')
+    assert len(fl.open(tmp_path)) == 2
+    (tmp_path / "b.json").write_text('{"id": 3}\n{"id": 4}\n')
+    with pytest.raises(fl.UsageError, match="records in both"):
+        fl.open(tmp_path)

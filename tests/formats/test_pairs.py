@@ -5,6 +5,7 @@ import shutil
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from PIL import Image
 from samples import make
 
 import feedline as fl
@@ -160,3 +161,35 @@ def test_ids_may_have_a_suffix_and_lie_outside_the_root(tmp_path):
 @pytest.mark.parametrize("name", ["1.caption", "1.jpg.txt"])
 def test_other_names_for_captions(tmp_path, name):
     assert fl.open(make(tmp_path, "1.jpg", name))[0]["caption"] == name
+
+
+def pictures_named(folder, *names):
+    for name in names:
+        (folder / name).parent.mkdir(exist_ok=True)
+        Image.new("L", (4, 4)).save(folder / name)
+
+
+def test_folders_that_sort_differently_are_not_zipped(tmp_path):
+    pictures_named(tmp_path, *(f"{name}.png" for n in (1, 10) for name in (f"a/{n}", f"b/{n}_x", f"c/{n}", f"d/{n}7")))
+    a, b, c, d = (fl.open(tmp_path / name).rename({"image": name}) for name in "abcd")
+    with pytest.raises(fl.UsageError, match=r"would pair .*/1\.png with .*/10_x\.png"):
+        fl.zip([a, b])
+    assert len(fl.zip([a, c, d])) == len(fl.zip([a, b.shuffle()])) == 2
+
+
+def test_a_scale_in_the_names_is_an_ending_too(tmp_path):
+    pictures_named(tmp_path, "hr/0001.png", "hr/0002.png", "lr/0001x4.png", "lr/0002x4.png")
+    assert len(fl.open({"hr": "hr", "lr": "lr"}, root=tmp_path)) == 2
+
+
+def test_depth_maps_are_not_taken_for_more_images(tmp_path):
+    pictures_named(tmp_path, "1.jpg", "1_depth.png", "2.jpg", "2_depth.png")
+    with pytest.raises(fl.UsageError, match="To pair them"):
+        fl.open(tmp_path)
+
+
+def test_a_caption_with_the_whole_name_comes_first(tmp_path):
+    pictures_named(tmp_path, "5.jpg", "5.png")
+    (tmp_path / "5.txt").write_text("of the jpg")
+    (tmp_path / "5.png.txt").write_text("of the png")
+    assert [row["caption"] for row in fl.open(tmp_path)] == ["of the jpg", "of the png"]

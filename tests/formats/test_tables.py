@@ -1,6 +1,8 @@
 """NumPy, Parquet and Arrow files, and Hugging Face's folders."""
 
+import io
 import json
+from datetime import datetime
 
 import numpy as np
 import pyarrow as pa
@@ -129,3 +131,63 @@ def test_converting_writes_the_same_bytes_with_and_without_python(tmp_path, writ
         expected = table.slice(int(row["id"]), 1).to_pylist()[0]
         for name in ("text", "chat", "maybe", "struct", *hidden):
             assert row[name] == (nulls.get(name) if expected[name] is None else expected[name])
+
+
+@pytest.mark.parametrize("suffix", [".parquet", ".arrow"])
+def test_a_named_pandas_index_is_a_column_however_it_is_stored(tmp_path, suffix):
+    pd = pytest.importorskip("pandas")
+    indexes = [pd.RangeIndex(100, 110, 2), pd.Index([7, 3, 9, 1, 4]), pd.RangeIndex(5, 0, -1)]
+    for number, index in enumerate(indexes):
+        table = pa.Table.from_pandas(pd.DataFrame({"x": range(5)}, index=index.rename("user")))
+        if suffix == ".parquet":
+            parquet.write_table(table, tmp_path / f"{number}{suffix}", row_group_size=2)
+        else:
+            feather.write_feather(table, tmp_path / f"{number}{suffix}", "uncompressed", chunksize=2)
+    expected = [value for index in indexes for value in index]
+    assert values_of(fl.open(tmp_path).batch(4), "user") == expected
+    assert values_of(fl.open(tmp_path / f"0{suffix}", columns=["user"]).batch(4), "user") == expected[:5]
+    parquet.write_table(table.slice(1), tmp_path / "sliced.pq")
+    assert list(fl.open(tmp_path / "sliced.pq").schema) == ["x"]
+
+
+def test_an_int96_time_never_wraps_around(tmp_path):
+    times = {"near": datetime(1960, 1, 2, 3, 4, 5, 6), "far": datetime(9999, 12, 31)}
+    table = pa.table({name: [time] for name, time in times.items()} | {"inner": [{"at": times["far"], "n": 1}]})
+    parquet.write_table(table, tmp_path / "a.parquet", use_deprecated_int96_timestamps=True, store_schema=False)
+    assert fl.open(tmp_path, columns=["near", "inner.n"])[0] == {"near": np.datetime64(times["near"]), "inner.n": 1}
+    for name in ("far", "inner", "inner.at"):
+        with pytest.raises(fl.UsageError, match="outside the years"):
+            fl.open(tmp_path, columns=[name])[0]
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "csv", "jsonl"])
+def test_the_keys_of_partitions_are_typed_columns_in_every_table_format(tmp_path, suffix):
+    keys = [(True, 2**62, "007"), (False, -5, None)]
+    for number, (flag, user, code) in enumerate(keys):
+        folder = tmp_path / "in" / f"flag={flag}/user={user}/code={code or '__HIVE_DEFAULT_PARTITION__'}"
+        folder.mkdir(parents=True)
+        parquet.write_table(pa.table({"id": [number], "t": ["a"]}), path := folder / f"part.{suffix}")
+        if suffix != "parquet":
+            path.write_text(f"id,t\n{number},a\n" if suffix == "csv" else f'{{"id": {number}, "t": "a"}}\n')
+    expected = [{"id": n, "t": "a", "flag": f, "user": u, "code": c} for n, (f, u, c) in enumerate(keys)][::-1]
+    assert list(fl.open(tmp_path / "in")) == expected
+    assert list(fl.convert(fl.open(tmp_path / "in"), tmp_path / "out")) == expected
+    (batch,) = fl.open(tmp_path / "in", columns=["code", "flag"], nulls={"code": ""}).batch(2)
+    assert (list(batch), batch["code"], batch["flag"].tolist()) == (["code", "flag"], ["", "007"], [False, True])
+
+
+def test_a_folder_of_an_array_for_each_record_is_not_taken_for_parts(tmp_path):
+    for number in range(12):
+        np.save(tmp_path / f"{number}.npy", np.full(3, number))
+    with pytest.raises(fl.UsageError, match="If each is one record"):
+        fl.open(tmp_path)
+    assert len(fl.open(tmp_path, format="numpy")) == 36
+    records = fl.open({"x": "*.npy"}, root=tmp_path).map(lambda data: np.load(io.BytesIO(data)), on="x")
+    assert sorted(row["x"].tolist() for row in records) == [[number] * 3 for number in range(12)]
+
+
+def test_columns_whose_parts_have_other_numbers_are_refused(tmp_path):
+    for name in ("x_0", "x_1", "y_0", "y_2"):
+        np.save(tmp_path / name, np.zeros(3))
+    with pytest.raises(fl.DataError, match="other numbers"):
+        fl.open(tmp_path)

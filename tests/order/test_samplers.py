@@ -380,3 +380,10 @@ def test_rare_values_do_not_skew_the_sizes_of_parts(fractions, each):
     assert np.allclose(list(map(len, by_record)), np.multiply(fractions, 420), rtol=0, atol=1)
     by_group = dataset.split(fractions, stratify="label", group="group")
     assert np.allclose(list(map(len, by_group)), np.multiply(fractions, 2100), rtol=0, atol=5)
+
+
+def test_a_bucket_that_changes_between_reads_is_refused():
+    draws = np.random.default_rng(0)
+    dataset = fl.from_arrays({"id": np.arange(64)}).map(lambda _: int(draws.integers(4)), on="id", into="bucket")
+    with pytest.raises(fl.UsageError, match="has changed since batch_by"):
+        list(dataset.batch_by("bucket", 8))

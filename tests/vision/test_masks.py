@@ -6,7 +6,7 @@ import re
 
 import numpy as np
 import pytest
-from helpers import encode, noise
+from helpers import encode, noise, picture
 from PIL import Image, ImageOps
 
 import feedline as fl
@@ -237,3 +237,14 @@ def test_boxes_that_fit_an_image_both_ways_up_are_never_guessed():
         V.Decode()({"image": file, "boxes": [[0, 8, 24, 16]]})
     for decode, box in ((V.Decode(), [2, 30, 9, 47]), (V.Decode(orient="image"), [0, 8, 24, 16])):
         assert np.array_equal(decode({"image": file, "boxes": [box]})["boxes"], [box])
+
+
+@pytest.mark.parametrize("orientation", [3, 6])
+def test_a_depth_map_is_not_left_as_stored_beside_a_turned_photograph(orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    pixels = picture(24, 32)
+    pairs = fl.from_arrays({"image": [encode(pixels, exif=exif)], "depth": [encode(pixels, "PNG")]})
+    with pytest.raises((fl.UsageError, fl.DataError), match="orient=False"):
+        pairs.map([V.Decode(), V.Resize((8, 8))], on=["image", "depth"])[0]
+    assert pairs.map(V.Decode(orient=False), on=["image", "depth"])[0]["image"].shape == pixels.shape

@@ -406,3 +406,9 @@ def test_a_function_may_not_give_a_transform_what_it_would_ignore(workers):
         (result,) = mapped(function, PICTURES[:1], workers=workers, on="image")
         assert gap(result, PICTURES[0][::-1].transpose(2, 0, 1)) == 0
     assert sys.getprofile() is None
+
+
+def test_pairs_of_two_sizes_are_refused_after_a_transform_that_is_called():
+    pairs = fl.from_arrays({"low": [encode(picture(16, 16))], "high": [encode(picture(64, 64))]})
+    with pytest.raises(fl.DataError, match="one draw would crop other parts"):
+        pairs.map([V.Decode(), v2.RandomHorizontalFlip(), v2.RandomCrop(8)], on=["low", "high"])[0]

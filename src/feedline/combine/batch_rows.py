@@ -102,7 +102,7 @@ class BatchToRows(Stage):
         for padded in (name for name in self.pad if name in given):
             before, lengths = np.asarray(given[padded]), np.asarray(given[length_column(padded)])
             axes = 1 + lengths.reshape(len(lengths), -1).shape[1]  # the rows, and those that are padded
-            new_lengths = rows.pop(length_column(padded), None)
+            new_lengths: Any = rows.pop(length_column(padded), None)
             for name, values in returned.items():
                 if name in (*self.pad, *map(length_column, self.pad)) and name != padded:
                     continue

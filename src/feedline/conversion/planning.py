@@ -20,7 +20,7 @@ from feedline.conversion.widening import CheckWidth, SchemaTooNarrow, storable
 from feedline.conversion.writing import WritePlan
 from feedline.core.errors import UsageError
 from feedline.core.progress import progress_bar
-from feedline.core.random import digest
+from feedline.core.random import digest, key_of
 from feedline.core.schema import BYTES, Field, Schema
 from feedline.core.source import Draw, Stream, nested_in
 from feedline.dataset import Dataset
@@ -83,6 +83,8 @@ class Conversion:
         self._may_widen: tuple[str, ...] = ()
         #: The dataset that is being appended to.
         self._stored = ExistingFiles(self.output, self.prefix).manifest_to_extend() if self.append else None
+        if self._stored:  # or each append would repeat the draws of the records before it
+            self.seed = key_of(self.seed, sum(shard.rows for shard in self._stored.shards)) >> 1
         self._replaced_by([])  # so that a refusal comes before any work is done
         if (self.shards or 1) > 1 and _needs_counting(self.dataset.recipe):
             # To keep their order, the rows are first stored in one shard, which tells how many there are.

@@ -13,6 +13,7 @@ from feedline.core.errors import UsageError
 from feedline.core.pictures import check_no_palette, may_be_crops
 from feedline.core.ragged import Array
 from feedline.core.schema import OBJECT, Field, Schema, field_of, widen_to
+from feedline.core.traits import Trait
 from feedline.core.user_lock import off_the_clock
 from feedline.engine.crops import CropsRow, Forms, by_place, checked_rows, shared_forms
 from feedline.engine.dense import DenseColumns
@@ -52,6 +53,13 @@ class Collator:
     def cut(self, columns: Columns, cuts: Array) -> list[Columns]:
         for name, content in self._with_channels.items():
             check_channels(name, columns.get(name, []), cuts, content, self._pipeline.recipe.pad[name])
+        recipe = self._pipeline.recipe
+        if (
+            isinstance(rule := recipe.order.batch, BatchByValue)
+            and not rule.per_group
+            and Trait.PYTHON in recipe.traits
+        ):
+            rule.values.check_one_in_each(columns, cuts)
         return cut_batches(columns, cuts, self.paddings, self.dense_columns())
 
     def pack(self, columns: Columns) -> Columns:

@@ -1,8 +1,9 @@
 """Reads the one column of a dataset that an order is planned from, and runs no map that it does not need."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from feedline.order.by_value import grouped
 from feedline.order.spec import Batch, Groups, Order
 from feedline.order.work import ROWS_IN_A_SCAN_STEP, SpanItems
 from feedline.plan.pipeline import Pipeline
-from feedline.plan.recipe import Recipe
+from feedline.plan.recipe import VALID, Recipe
 from feedline.plan.stages.columns import Select
 
 
@@ -103,6 +104,18 @@ class ColumnValues(ScannedColumn):
 
     def groups(self) -> Groups:
         return grouped(self.of_every_record)
+
+    def check_one_in_each(self, columns: Mapping[str, Any], cuts: Array) -> None:
+        if self._name not in columns:
+            return
+        codes, valid = self._numbers(iter([columns[self._name]]), Picks.of([])), columns.get(VALID)
+        for start, stop in pairwise(cuts.tolist()):
+            own = codes[start:stop] if valid is None else codes[start:stop][valid[start:stop]]
+            if (own != own[:1]).any():
+                raise UsageError(
+                    f"{self._name!r} has changed since {self._method} read it, so a batch would have several values: "
+                    "make it without random draws, or cache() it first"
+                )
 
     def _numbers(self, chunks: Iterator[Column], picks: Picks) -> Array:
         columns = list(chunks)

@@ -86,7 +86,8 @@ def pad_batches(
     """The padded batches between `cuts`, which have `sizes` rows, and every row's length before padding."""
     if not _can_pad(column):
         raise UsageError(
-            f"only arrays can be padded, and each row of {name!r} is {field_of(column)}: leave it out of pad="
+            f"only arrays can be padded, and each row of {name!r} is {field_of(column)}: leave it out of pad=. "
+            f"If it is lists with nulls, open it with nulls={{{name!r}: []}}"
         )
     assert isinstance(column, np.ndarray | Ragged)
     if isinstance(column, np.ndarray):

@@ -5,6 +5,7 @@ import re
 import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import combinations
 from pathlib import Path
 from typing import IO, Any
 
@@ -22,6 +23,9 @@ from feedline.storage.remote.client import StoreError
 MAGIC, ZIP_MAGIC = b"\x93NUMPY", b"PK\3\4"
 #: The most that DEFLATE can expand its input.
 MAX_EXPANSION = 1032
+#: More files than this, all smaller than this, may each be one record, unless their names say that they are parts.
+FEW_FILES, SMALL_BYTES = 10, 16 << 20
+_PART_WORDS = re.compile("part|shard|chunk|batch|split|[0-9][-_]of[-_][0-9]", re.IGNORECASE)
 
 
 def _fits(path: Path, head: bytes) -> bool:
@@ -37,9 +41,17 @@ def open(target: Target) -> Source:
     names_splits = len(files := target.matching(_fits)) == 1 and target.head(files[0]).startswith(ZIP_MAGIC)
     parts: dict[str, list[Any]] = {}
     mapped: list[_MappedFile] = []
-    for path in files if names_splits else target.chosen(_fits):
+    files = files if names_splits else target.chosen(_fits)
+    if target.is_detected and target.is_folder:
+        _check_are_parts(target, files)
+    numbers: dict[str, list[list[int]]] = {}
+    for path in files:
         for name, array in _arrays_in(path, target.head(path), target if names_splits else None, mapped).items():
             parts.setdefault(name, []).append(array)
+            numbers.setdefault(name, []).append(list(map(int, re.findall("[0-9]+", path.stem))))
+    for (name, own), (other, others) in combinations(numbers.items(), 2):
+        if len(own) == len(others) > 1 and own != others and len(own[0]) == len(others[0]):
+            raise DataError(f"{target}: the files of {name!r} and {other!r} have other numbers, so rows may not match")
     try:
         columns: Columns = {
             name: concatenate([as_columns({name: array})[name] for array in arrays]) for name, arrays in parts.items()
@@ -52,6 +64,18 @@ def open(target: Target) -> Source:
     kept = [column for column in columns.values() if isinstance(column, np.ndarray)]
     mapped = [file for file in mapped if any(np.may_share_memory(file.array, column) for column in kept)]
     return _MappedArrays(columns, mapped) if mapped else Arrays(columns)
+
+
+def _check_are_parts(target: Target, files: list[Path]) -> None:
+    is_numbered = any(letter.isdecimal() for letter in files[0].stem)
+    if len(files) <= FEW_FILES or not is_numbered or _PART_WORDS.search(files[0].stem):
+        return
+    if all(path.stat().st_size < SMALL_BYTES for path in files[: FEW_FILES + 1]):
+        raise UsageError(
+            f"{target} holds {len(files)} small files, such as {files[0].name!r}. If each is one record, use "
+            f"fl.open({{'x': '*{files[0].suffix}'}}, root={str(target.path)!r}), and map "
+            "lambda data: np.load(io.BytesIO(data)) over 'x'. If each holds many rows, give format='numpy'"
+        )
 
 
 class _MappedFile:

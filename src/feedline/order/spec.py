@@ -192,13 +192,18 @@ class PlanningColumn(Protocol):
         """For each picked record: its length, or the number of its value."""
 
 
+class BucketColumn(PlanningColumn, Protocol):
+    def check_one_in_each(self, columns: Mapping[str, Any], cuts: Array) -> None:
+        """Refuse batches that have several values, though they were planned to have one each."""
+
+
 @dataclass(frozen=True)
 class BatchByValue:
     column: str
     size: int
     per_group: int | None
     last: str
-    values: PlanningColumn = field(compare=False)
+    values: BucketColumn = field(compare=False)
     #: The columns to make arrays of in each batch. By default they are inferred.
     dense: tuple[str, ...] | None = None
 

@@ -15,7 +15,7 @@ from feedline.vision.annotations import IMAGE, TIED_TO_PIXELS
 from feedline.vision.find_masks import covers, how_to_name, left_behind, mask_in, masks_among, picture_in
 from feedline.vision.images import DecodedImages, Images, as_arrays, sizes_of
 from feedline.vision.opened import headers_of
-from feedline.vision.orient_annotations import check_none_left_stored
+from feedline.vision.orient_annotations import check_none_left_stored, value_at
 from feedline.vision.program import Program
 
 
@@ -51,9 +51,20 @@ def check_image_inputs(chain: Chain, own: Columns, roles: Names | None, other: C
         raise left_behind(chain.name, name, how_to_name(name, on, roles))
     if decoder and decoder.orients and not decoder.annotations_are_upright:
         masks |= {} if roles else masks_among({name: own[name] for name in on[1:]}, image)
+        advice = {name: how_to_name(name, on, roles) for name in masks}
+        for name in () if roles else on[1:]:
+            if name not in masks and _is_drawn_over(own[name], image):
+                masks[name], advice[name] = own[name], "give Decode(orient=False) to leave both so"
         if masks:
-            advice = {name: how_to_name(name, on, roles) for name in masks}
             check_none_left_stored(masks, headers_of(image, orient=True), advice)
+
+
+def _is_drawn_over(column: Column, image: Column) -> bool:
+    """Whether it is like a depth map: of the image's size, and no JPEG, which would have a tag of its own."""
+    own, beside = picture_in(column), picture_in(image)
+    if own is None or beside is None or own.sides != beside.sides:
+        return False
+    return not (own.is_file and value_at(column, 0).startswith(b"\xff\xd8"))
 
 
 def _check_not_spoilt(chain: Chain, name: str, own: Columns) -> None:
@@ -104,5 +115,9 @@ def _sizes_when_cropped(chain: Chain, column: Column) -> Array:
         if op.crops_at_random:
             break
         if op.is_geometric:
-            op.plan(program, np.zeros(len(column), np.uint64))
+            try:
+                op.plan(program, np.zeros(len(column), np.uint64))
+            except UsageError:  # a transform that has to be called is taken to keep the size, unless its name says not
+                if any(word in op.name for word in ("Resize", "Scale", "Crop", "Size")):
+                    raise
     return program.sizes

@@ -71,9 +71,12 @@ def footer_index(
     # Without its metadata, the schema is the same in most files of a dataset, and is parsed once for all of them.
     arrays["schema"] = np.frombuffer(schema.remove_metadata().serialize(), np.uint8)
     arrays |= {"rows": np.array(rows, np.int64), "sizes": np.array(sizes, np.int64)}
+    if counter := _range_index(schema, sum(rows)):
+        columns = {**columns, (counter[0],): ColumnFacts(Nulls.NONE, 0)}
     arrays["columns"] = np.array([(nulls, min(max(size, 0), 1 << 60)) for nulls, size in columns.values()], np.int64)
     listed = json.dumps(list(columns))
-    return Index(arrays, {"columns": listed, "classes": _class_names(schema), "is_mappable": is_mappable})
+    facts = {"columns": listed, "classes": _class_names(schema), "is_mappable": is_mappable, "range_index": counter}
+    return Index(arrays, facts)
 
 
 def nulls_in(footer: Index, column: FieldPath) -> Nulls:
@@ -102,6 +105,20 @@ def naming_damage(path: Path) -> Iterator[None]:
         if isinstance(error, OSError) and error.errno:  # the system's, and not Arrow's
             raise DataError(f"{path} cannot be read: {error.strerror}") from None
         raise DataError(f"{path}: the file is damaged or truncated: {error}") from None
+
+
+def _range_index(schema: Any, rows: int) -> tuple[str, int, int] | None:
+    """The name, start and step of a named pandas index of evenly spaced integers, which pandas stores as only those."""
+    try:
+        (index,) = json.loads((schema.metadata or {})[b"pandas"])["index_columns"]
+        name, values = index["name"], range(index["start"], index["stop"], index["step"])
+        # A table keeps its metadata when it is sliced or filtered, and pandas then ignores the index too.
+        is_whole = len(values) == rows and max(abs(values.start), abs(values.stop), abs(values.step)) < 1 << 62
+    except (KeyError, ValueError, TypeError, OverflowError, RecursionError):
+        return None
+    return (
+        (name, values.start, values.step) if is_whole and isinstance(name, str) and name not in schema.names else None
+    )
 
 
 def _class_names(schema: Any) -> dict[str, list[str]]:

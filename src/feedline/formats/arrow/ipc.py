@@ -9,7 +9,7 @@ from typing import Any
 from feedline.core.errors import DataError, UsageError, quoted
 from feedline.core.source import Source
 from feedline.formats.arrow import FILE_MAGIC, STREAM_MAGIC
-from feedline.formats.arrow.partitions import with_deep_partitions
+from feedline.formats.common.partitions import with_deep_partitions
 from feedline.formats.common.target import Target
 from feedline.formats.shards import is_shard
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from feedline.core.source import Source
-from feedline.formats.arrow.partitions import folders_below, with_deep_partitions
+from feedline.formats.common.partitions import folders_below, with_deep_partitions
 from feedline.formats.common.target import Target
 
 #: These hold the other files' footers, and no rows.

@@ -1,6 +1,6 @@
 """Reads a Parquet file's footer, and decodes columns of its row groups."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,7 +9,8 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import parquet
 
-from feedline.core.from_arrow import FieldPath
+from feedline.core.errors import UsageError
+from feedline.core.from_arrow import FieldPath, as_type
 from feedline.core.ragged import Array
 from feedline.formats.arrow.byte_ranges import open_file, read_range
 from feedline.formats.arrow.footers import ColumnFacts, Nulls, TableFormat, footer_index
@@ -32,7 +33,8 @@ TAIL_BYTES = 64 << 10
 MAGIC = b"PAR1"
 #: What a value takes once decoded, by the number of its physical type. A BYTE_ARRAY, which is text or bytes, takes
 #: its length besides. Saved states depend on these.
-_VALUE_BYTES, _BYTE_ARRAY = np.array([1, 4, 8, 8, 4, 8, 8, 8]), 6
+_VALUE_BYTES = np.array([1, 4, 8, 8, 4, 8, 8, 8])
+_INT96, _BYTE_ARRAY = 3, 6
 
 
 class _Footer(NamedTuple):
@@ -68,11 +70,33 @@ class Parquet(TableFormat):
     def decode(self, path: Path, footer: Index, group: int, columns: Sequence[FieldPath], mapped: Any = None) -> Any:
         parsed = self._footers(path)
         with open_file(path, _byte_ranges(parsed, group, set(columns)) if is_remote(path) else ()) as file:
-            reader = parquet.ParquetFile(
-                file, metadata=parsed.metadata, pre_buffer=False, page_checksum_verification=True
-            )
-            # Arrow's threads must not call a Python file, or the interpreter may hang at exit.
-            return reader.read_row_group(group, list(map(".".join, columns)), use_threads=not is_remote(path))
+
+            def read(columns: Iterable[FieldPath], unit: str = "ns") -> Any:
+                options = {"page_checksum_verification": True, "coerce_int96_timestamp_unit": unit}
+                reader = parquet.ParquetFile(file, metadata=parsed.metadata, pre_buffer=False, **options)
+                # Arrow's threads must not call a Python file, or the interpreter may hang at exit.
+                return reader.read_row_group(group, list(map(".".join, columns)), use_threads=not is_remote(path))
+
+            for leaf in np.flatnonzero(parsed.chunks[group, :, TYPE] == _INT96):
+                if _is_within(column := parsed.leaves[leaf][0], set(columns)):
+                    _check_fit_nanoseconds(path, read([column], "ms"), parsed.schema)
+            return read(columns)
+
+
+def _check_fit_nanoseconds(path: Path, times: Any, schema: Any) -> None:
+    """Arrow reads Spark's INT96 times as nanoseconds, and lets a date such as 9999-12-31 wrap around."""
+    name = times.column_names[0]
+    try:
+        as_type(times.column(0).combine_chunks(), schema.field(name).type)
+    except pa.ArrowInvalid:
+        raise UsageError(
+            f"{path} has an INT96 time in {name!r} outside the years 1677 to 2262: leave that out with columns=[...], "
+            "or write it with spark.sql.parquet.outputTimestampType=TIMESTAMP_MICROS"
+        ) from None
+
+
+def _is_within(column: FieldPath, columns: set[FieldPath]) -> bool:
+    return any(column[: count + 1] in columns for count in range(len(column)))
 
 
 def _parsed_footer(path: Path) -> _Footer:
@@ -116,6 +140,6 @@ def _decoded_sizes(chunks: Array) -> Array:
 
 def _byte_ranges(footer: _Footer, group: int, columns: set[FieldPath]) -> Iterator[tuple[int, int]]:
     for (column, _), chunk in zip(footer.leaves, footer.chunks[group].tolist(), strict=True):
-        if any(column[: count + 1] in columns for count in range(len(column))):
+        if _is_within(column, columns):
             start = min(chunk[DATA_OFFSET], chunk[DICTIONARY_OFFSET] or chunk[DATA_OFFSET])
             yield start, start + chunk[COMPRESSED]

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from feedline.core.from_arrow import FieldPath
 from feedline.core.ragged import Array, offsets_of
@@ -28,7 +29,7 @@ class RowGroups:
 
     def __init__(self, format: TableFormat, paths: Sequence[Path], indexes: IndexCache) -> None:
         self.format, self.paths, self.indexes = format, paths, indexes
-        self.footers = indexes.get(f"{format.name} row groups", paths, self._index_footer, reads_all=False)
+        self.footers = indexes.get(f"{format.name} footer", paths, self._index_footer, reads_all=False)
         self.first_groups = offsets_of([len(footer.arrays["rows"]) for footer in self.footers])
         self.files = np.repeat(np.arange(len(paths)), np.diff(self.first_groups))
         #: The record at which each starts, and then the number of records.
@@ -86,6 +87,10 @@ class RowGroups:
             table.validate()
         if table.num_rows != self.bounds[group + 1] - self.bounds[group]:
             raise ValueError("the file is damaged: a row group does not have as many rows as its footer says")
+        if (counter := self.footers[file].facts["range_index"]) and (counter[0],) in columns:
+            name, start, step = counter
+            rows = np.arange(table.num_rows) + (self.bounds[group] - self.bounds[self.first_groups[file]])
+            return table.append_column(name, pa.array(start + rows * step))
         return table
 
     @contextmanager

@@ -23,10 +23,10 @@ from feedline.core.source import Picks, Source
 from feedline.formats.arrow import scans
 from feedline.formats.arrow.decoded import DecodedGroups
 from feedline.formats.arrow.footers import TableFormat, naming_damage
-from feedline.formats.arrow.partitions import partition_columns
 from feedline.formats.arrow.row_groups import RowGroups
 from feedline.formats.arrow.storable import storable
 from feedline.formats.arrow.vocabulary import CodedText
+from feedline.formats.common.partitions import partition_columns
 from feedline.formats.common.target import Target
 from feedline.formats.files.loose_files import read_within
 from feedline.storage.cache.cached_files import PREFETCH_BYTES, PREFETCH_FRACTION, REMOTE_LOCALITY
@@ -50,9 +50,7 @@ class Tables(Source, Prefetchable):
         schemas = _distinct_schemas(groups)
         stored = {name for _, schema in schemas for name in schema.names}
         # A key that the files hold too is read from them.
-        keys = {
-            key: _key_array(values) for key, values in partition_columns(target, paths).items() if key not in stored
-        }
+        keys = {key: values for key, values in partition_columns(target, paths).items() if key not in stored}
         of_keys = pa.schema([(key, values.type) for key, values in keys.items()])
         self._columns = from_arrow.select_from_files([*schemas, (target, of_keys)], columns, nulls)
         #: Each selected partition column's value for each file.
@@ -207,20 +205,16 @@ class Tables(Source, Prefetchable):
 
 def _distinct_schemas(groups: RowGroups) -> list[tuple[Path, Any]]:
     """Each with the first file that has it."""
-    firsts: dict[bytes, Path] = {}
+    firsts: dict[tuple[bytes, str | None], Path] = {}
     for path, footer in zip(groups.paths, groups.footers, strict=True):
-        firsts.setdefault(footer.arrays["schema"].tobytes(), path)
+        counter = footer.facts["range_index"]
+        firsts.setdefault((footer.arrays["schema"].tobytes(), counter and counter[0]), path)
     schemas = []
-    for serialized, path in firsts.items():
+    for (serialized, index_name), path in firsts.items():
         with naming_damage(path):
-            schemas.append((path, pa.ipc.read_schema(pa.py_buffer(serialized))))
+            schema = pa.ipc.read_schema(pa.py_buffer(serialized))
+        schemas.append((path, schema if index_name is None else schema.append(pa.field(index_name, pa.int64()))))
     return schemas
-
-
-def _key_array(values: Sequence[Any]) -> Any:
-    """Integers are int32 where they fit, as pyarrow reads them."""
-    fits = all(value is None or (isinstance(value, int) and abs(value) < 1 << 31) for value in values)
-    return pa.array(values, pa.int32() if fits and any(value is not None for value in values) else None)
 
 
 def _check_related(schemas: Sequence[tuple[Path, Any]]) -> None:

@@ -206,7 +206,9 @@ class Target:
         return split
 
     def choice_of(self, splits: Sequence[str]) -> UsageError:
-        return UsageError(f"{self} holds the splits {quoted(splits)}: open one, as with split={splits[0]!r}")
+        return UsageError(
+            f"{self} holds the splits {quoted(splits)}: open one, as with split={splits[0]!r}, or all with a glob"
+        )
 
     @lazy
     def _sets(self) -> list[list[Path]]:

@@ -17,7 +17,7 @@ def add_captions(kind: Kind, files: Files, texts: Sequence[str], is_required: bo
     if 2 * len(texts) <= files.length and not is_required:
         return
     by_stem = {stem_of(name): name for name in texts}
-    names = [by_stem.get(stem_of(name)) or by_stem.get(name, "") for name in map(files.name, range(files.length))]
+    names = [by_stem.get(name) or by_stem.get(stem_of(name), "") for name in map(files.name, range(files.length))]
     found = list(filter(None, names))
     missing = files.length - len(found)
     are_notes = missing >= len(found) or (missing and files.labels is not None)

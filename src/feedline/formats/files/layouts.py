@@ -19,6 +19,11 @@ ANNOTATIONS = re.compile(
     r"(?<![a-z])(masks?|labels?|annotations?|ann(_dir)?|seg|segmentations?|gt|ground[-_ ]?truth)(?![a-z])"
 )
 _MASK_ENDING = re.compile(r"[-_. ](masks?|seg|segmentation|gt|labels?)$", re.IGNORECASE)
+#: Of files that describe another's pixels.
+_MAP_ENDING = re.compile(
+    rf"{_MASK_ENDING.pattern}|[-_. ](depth|disp(arity)?|normals?|alpha|matte|trimap|instances?|semantic|anno)$",
+    re.IGNORECASE,
+)
 #: With more subfolders than this, all are classes, even those called "train" or "test".
 MAX_PARTS = 16
 
@@ -84,7 +89,7 @@ def check_are_classes(folder: Path, names: Sequence[str], names_in: Callable[[Pa
 def check_no_masks_among(folder: Path, names: Sequence[str]) -> None:
     """Raise if many of these images are the masks of others, as "1_mask.png" is of "1.jpg"."""
     by_stem = {stem_of(name): name for name in names}
-    endings = ((stem, match) for stem in by_stem if (match := _MASK_ENDING.search(stem)))
+    endings = ((stem, match) for stem in by_stem if (match := _MAP_ENDING.search(stem)))
     pairs = [(by_stem[own], by_stem[stem]) for stem, match in endings if (own := stem[: match.start()]) in by_stem]
     if pairs and 4 * len(pairs) > len(names):
         image, mask = pairs[0]

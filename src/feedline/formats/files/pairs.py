@@ -21,7 +21,7 @@ from feedline.formats.files.source import Files, TextFiles
 
 _WILDCARD = re.compile(r"(\*+|\?|\[!?[^]]+\])")
 _ANY_FOLDERS = "((?:[^/]+/)*)"
-_LAST_WORDS = re.compile(r"(?:[-_.][^\W\d_][^-_./]*)*[-_.]?$")
+_LAST_WORDS = re.compile(r"(?:x[2-8][a-z]?)?(?:[-_.][^\W\d_][^-_./]*)*[-_.]?$")
 
 
 @dataclass
@@ -174,7 +174,7 @@ def _share_out(sides: Sequence[_Side]) -> None:
 
 
 def _without_shared_ending(names: dict[str, str]) -> dict[str, str]:
-    """Drop the last words that all the keys share, such as Cityscapes' "_leftImg8bit"."""
+    """Drop the last words that all the keys share, such as Cityscapes' "_leftImg8bit" or DIV2K's "x4"."""
     shared = os.path.commonprefix([key[::-1] for key in names])[::-1]  # noqa: RUF071 (these are not paths)
     ending = match[0] if (match := _LAST_WORDS.search(shared)) else ""
     return {key.removesuffix(ending): name for key, name in names.items()}

@@ -73,7 +73,9 @@ def parse(text: Any, delimiter: str, quoting: bool, width: int, options: Any) ->
     """A table of rows that each have `width` cells. Its columns are named by their numbers."""
     names, size = _numbers(width), min(len(text) + 1, 2**31 - 1)
     reading = csv.ReadOptions(use_threads=False, block_size=size, column_names=names)
-    parsing = csv.ParseOptions(delimiter=delimiter, quote_char='"' if quoting else False, newlines_in_values=True)
+    parsing = csv.ParseOptions(
+        delimiter=delimiter, quote_char=quoting and '"', newlines_in_values=True, ignore_empty_lines=False
+    )
     return csv.read_csv(pa.BufferReader(pa.py_buffer(text)), reading, parsing, options)
 
 
@@ -135,7 +137,9 @@ def _index(dialect: Dialect, building: Building) -> Index:
         return index
     as_text = csv.ConvertOptions(column_types=dict.fromkeys(_numbers(width), pa.string()))
     try:
-        cells = parse(bytes(data[first[START] :][: first[SIZE]]) + b"\n", delimiter, quoting, width, as_text)
+        cells = parse(
+            bytes(data[first[START] :][: first[SIZE]]).rstrip(b"\r\n") + b"\n", delimiter, quoting, width, as_text
+        )
     except pa.ArrowInvalid:
         raise DataError(f"{path}, line {first[LINE]}: it is not UTF-8: {NOT_UTF8}") from None
     own = dict(zip(("starts", "sizes", "lines", "faults"), first.tolist(), strict=True))

@@ -14,7 +14,7 @@ from feedline.core import from_arrow
 from feedline.core.columns import Column, Columns
 from feedline.core.errors import DataError, RowError, UsageError, check_columns, each_row, quoted
 from feedline.core.random import digest
-from feedline.core.schema import Field, Schema
+from feedline.core.schema import Field
 from feedline.core.source import Picks
 from feedline.core.strings import to_strings
 from feedline.formats.text import csv_scan
@@ -110,14 +110,10 @@ class CsvRecords(TextRecords):
             self._columns[name] = _column(name, places[name], kinds, types.get(name), nulls)
         self._schema = {name: column.field for name, column in self._columns.items()}
 
-    @property
-    def schema(self) -> Schema:
-        return self._schema
-
     def fingerprint(self) -> str:
         return digest(super().fingerprint(), self._delimiter, str(self._quoting))
 
-    def read(self, picks: Picks, columns: Sequence[str] | None) -> Columns:
+    def parse(self, picks: Picks, columns: Sequence[str] | None) -> Columns:
         chosen = self._columns if columns is None else {name: self._columns[name] for name in columns}
         if not (chosen and len(picks)):
             return {name: from_arrow.to_column(pa.array([], own.typed.type), own.field) for name, own in chosen.items()}

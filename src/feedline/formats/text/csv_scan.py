@@ -166,7 +166,8 @@ def find_rows(data: Array, syntax: Syntax, kinds: Array, state: Array, table: Ar
         at = start = after_mark(data, at)
         while at < len(data) and (skips_empty_rows if data[at] == delimiter else data[at] == SPACE):
             at += 1
-        if at == len(data) or _ends_line(data[at]):
+        is_empty_cell = width == 1 and not skips_empty_rows and state[FIRST_SIZE] > 0 and start < len(data)
+        if (at == len(data) or _ends_line(data[at])) and not is_empty_cell:
             at, line = _after_line(data, at), line + 1
             continue
         at, cells, newlines, fault = start, 0, 0, SOUND

@@ -1,6 +1,7 @@
 """CSV and TSV."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from feedline.core.source import Source
@@ -37,8 +38,10 @@ def open(
     """
     from feedline.formats.text.csv_index import Dialect, csv_indexes
     from feedline.formats.text.csv_records import CsvRecords
+    from feedline.formats.text.records import with_partitions
 
     paths = files_to_read(target, with_suffixes(target, *SUFFIXES).files)
     dialect = Dialect.checked(delimiter, quoting, skip_lines, encoding, names, decimal, keep_empty_rows)
     indexes = csv_indexes(target.cache, paths, dialect)
-    return CsvRecords(paths, indexes, columns, nulls, names, header, types or {}, dialect)
+    records = partial(CsvRecords, paths, indexes, names=names, header=header, types=types or {}, dialect=dialect)
+    return with_partitions(target, paths, columns, nulls, records)

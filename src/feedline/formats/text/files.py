@@ -5,21 +5,19 @@ import glob
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
-from typing import IO
 
 from feedline.core.errors import DataError, UsageError
 from feedline.formats.common.named_files import narrowed
 from feedline.formats.common.target import HEAD_BYTES, Target, may_hold_records
+from feedline.formats.text.compressed import MAGIC_BYTES, codec_of, expanded
 from feedline.storage import compression
 from feedline.storage.cache.indexes import Building
 
-_COMPRESSED_SUFFIXES = (".gz", ".gzip", ".zst", ".zstd")
+#: Files with these are refused, and not passed over, which would lose their records.
+_UNSUPPORTED_SUFFIXES = (".7z", ".br", ".deflate", ".lzo", ".rar", ".snappy")
+_COMPRESSED_SUFFIXES = (".gz", ".gzip", ".zst", ".zstd", ".bz2", ".xz", ".lz4", ".zip", *_UNSUPPORTED_SUFFIXES)
 NOT_UTF8 = 'save the file as UTF-8, or give its encoding, as in encoding="cp1252" or encoding="utf-16"'
-_GZIP_MAGIC, _ZSTD_MAGIC = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
-#: The last three bytes of the magic of zstd's skippable frames, with one of which pzstd starts a file.
-_SKIPPABLE_MAGIC = b"\x2a\x4d\x18"
 
 
 def suffix_of(name: str) -> str:
@@ -35,21 +33,35 @@ def with_suffixes(target: Target, *suffixes: str) -> Target:
 def files_to_read(target: Target, matching: list[Path]) -> list[Path]:
     """In a folder, the `matching` ones. A file that the user named is read whatever its name."""
     if target.is_folder:
-        return target.checked(matching or target.files)
+        return _readable(target.checked(matching or target.files))
     every = narrowed(target, lambda name: True)
     incidental = target.unnamed(every.files)
     if glob.has_magic(target.path.name):  # which may match a README too
         incidental += [path for path in every.files if not may_hold_records(path.name)]
     unwanted = set(incidental).difference(matching) if matching else set()
-    return target.checked([path for path in every.files if path not in unwanted])
+    return _readable(target.checked([path for path in every.files if path not in unwanted]))
+
+
+def _readable(paths: list[Path]) -> list[Path]:
+    firsts: dict[str, Path] = {}
+    for path in paths:
+        suffix = path.suffix.lower()
+        if suffix in _UNSUPPORTED_SUFFIXES:
+            raise DataError(f"{path} is compressed in a way that Feedline does not read: expand it first")
+        plain = str(path)[: -len(suffix)] if suffix in _COMPRESSED_SUFFIXES else str(path)
+        if (first := firsts.setdefault(plain, path)) != path:
+            raise UsageError(
+                f"{first} and {path.name} may hold the same records: choose with a glob, as in '*{suffix}'"
+            )
+    return paths
 
 
 def text_start(target: Target, path: Path) -> bytes:
     """The first bytes of a file, once expanded, without a byte-order mark or leading white space."""
     head = target.head(path)
-    if _is_compressed(head):
-        with path.open("rb") as file, suppress(zlib.error):  # indexing will report damage
-            pieces, head = _pieces(file, head, HEAD_BYTES), b""
+    if (codec := codec_of(head)) and (codec != "zip" or suffix_of(path.name)):  # "a.zip" may hold millions of files
+        with path.open("rb") as file, suppress(zlib.error, DataError):  # indexing will report damage
+            pieces, head = expanded(file, head, HEAD_BYTES), b""
             while len(head) < HEAD_BYTES and (piece := next(pieces, None)) is not None:
                 head += piece
     return head[:HEAD_BYTES].removeprefix(codecs.BOM_UTF8).lstrip()
@@ -72,11 +84,11 @@ def expand_to_utf8(
     With `rewrite`, the copy holds what that makes of the whole text.
     """
     with building.original.open("rb") as file:
-        magic = file.read(len(_ZSTD_MAGIC))
-        if not (rewrite or _is_compressed(magic)) and (encoding == "utf-8" or not magic):
+        magic = file.read(MAGIC_BYTES)
+        if not (rewrite or codec_of(magic)) and (encoding == "utf-8" or not magic):
             return
         file.seek(0)
-        pieces = _pieces(file, magic, compression.PIECE)
+        pieces = expanded(file, magic, compression.PIECE)
         try:
             text = pieces if encoding == "utf-8" else map(str.encode, codecs.iterdecode(pieces, encoding))
             building.expand(rewrite(b"".join(text)) if rewrite else text)
@@ -84,50 +96,3 @@ def expand_to_utf8(
             raise building.damage(file.tell(), f"the compressed data is damaged at or before here: {error}") from None
         except UnicodeError as error:
             raise DataError(f"{building.original} is not {encoding} text: {error}") from None
-
-
-def _pieces(file: IO[bytes], head: bytes, size: int) -> Iterator[bytes]:
-    """The content of a file that starts with `head`, expanded if it is compressed."""
-    if _is_zstd(head):
-        return _zstd_pieces(file, size)
-    pieces = iter(partial(file.read, size), b"")
-    return compression.inflate(pieces) if head.startswith(_GZIP_MAGIC) else pieces
-
-
-def _is_compressed(head: bytes) -> bool:
-    return head.startswith(_GZIP_MAGIC) or _is_zstd(head)
-
-
-def _is_zstd(head: bytes) -> bool:
-    return head.startswith(_ZSTD_MAGIC) or (head[1:4] == _SKIPPABLE_MAGIC and head[0] >> 4 == 5)
-
-
-def _zstd_pieces(file: IO[bytes], size: int) -> Iterator[bytes]:
-    """Raises zlib.error for damaged data, as `compression.inflate` does."""
-    import pyarrow as pa  # cramjam cannot expand a piece at a time
-
-    failures: list[OSError] = []
-    stream = pa.CompressedInputStream(pa.PythonFile(_Unclosed(file.read, failures), mode="r"), "zstd")
-    try:
-        yield from iter(partial(stream.read, size), b"")
-    except OSError as error:
-        raise failures[0] if failures else zlib.error(error) from None
-
-
-class _Unclosed:
-    """A file that Arrow cannot close. It notes the file's own errors, since Arrow reports damage as OSError too."""
-
-    closed = False
-
-    def __init__(self, read: Callable[[int], bytes], failures: list[OSError]) -> None:
-        self._read, self._failures = read, failures
-
-    def read(self, size: int) -> bytes:
-        try:
-            return self._read(size)
-        except OSError as error:
-            self._failures.append(error)
-            raise
-
-    def close(self) -> None:
-        pass

@@ -38,4 +38,4 @@ def open(
         return jsonl.open(target, columns, nulls, full_scan, encoding, field, orient)
     from feedline.formats.text.json_records import open_json
 
-    return open_json(target.cache, files_to_read(target, _matching(target)), True, columns, nulls, full_scan, encoding)
+    return open_json(target, files_to_read(target, _matching(target)), True, columns, nulls, full_scan, encoding)

@@ -18,18 +18,19 @@ from feedline.core.ragged import Ragged
 from feedline.core.random import digest
 from feedline.core.schema import OBJECT, TEXT, Field, Schema
 from feedline.core.source import Picks
+from feedline.formats.common.target import Target
 from feedline.formats.text.files import checked_encoding
 from feedline.formats.text.json_index import are_whole, index_json, kinds_in
 from feedline.formats.text.json_parsing import BAD_JSON, any_object, dots_in, parse_one, parser, value_at
 from feedline.formats.text.kinds import arrow_type, checked_nulls, has_nulls, kinds_of, typed_column
-from feedline.formats.text.records import TextRecords
+from feedline.formats.text.records import TextRecords, with_partitions
 from feedline.storage.cache.indexes import Index, IndexCache
 
 _FULL_SCAN = "The columns and their types came from a sample of the records: add full_scan=True to fl.open"
 
 
 def open_json(
-    cache: IndexCache,
+    target: Target,
     paths: Sequence[Path],
     is_array: bool,
     columns: Sequence[str] | None,
@@ -38,10 +39,25 @@ def open_json(
     encoding: str,
     field: str | None = None,
     orient: str | None = None,
-) -> "JsonRecords":
+) -> TextRecords:
     if not isinstance(field, str | None):
         raise UsageError(f'field must be the key of the array of records, such as "data", not {field!r}')
-    nulls, encoding = checked_nulls(nulls), checked_encoding(encoding)
+    records = partial(_records, target.cache, paths, is_array, full_scan, checked_encoding(encoding), field, orient)
+    return with_partitions(target, paths, columns, nulls, records)
+
+
+def _records(
+    cache: IndexCache,
+    paths: Sequence[Path],
+    is_array: bool,
+    full_scan: bool,
+    encoding: str,
+    field: str | None,
+    orient: str | None,
+    columns: Sequence[str] | None,
+    nulls: Mapping[str, Any] | None,
+) -> "JsonRecords":
+    nulls = checked_nulls(nulls)
     # Keys within objects are often data, and countless. So only those that the user names are looked at.
     dotted = sorted({name for name in (*(columns or ()), *nulls) if isinstance(name, str) and "." in name})
 
@@ -142,10 +158,6 @@ class JsonRecords(TextRecords):
         self._wants_every_key = columns is None and (has_bad_records or not are_whole(indexes))
         self._stored_types: dict[str, Any] = {}
 
-    @property
-    def schema(self) -> Schema:
-        return self._schema
-
     def fingerprint(self) -> str:
         # One file may hold several arrays of the same length, or be read as a frame either way round.
         return super().fingerprint() if self._part is None else digest(super().fingerprint(), self._part)
@@ -154,14 +166,14 @@ class JsonRecords(TextRecords):
         """The same records for `convert` to store unchanged as `stored`. Objects and text may be Arrow arrays."""
         source = copy.copy(self)
         has_gaps = any(has_nulls(column.kinds) for column in self._columns.values())  # Arrow's parser would give up
-        if {OBJECT, TEXT} & set(self._schema.values()) and stored == self._schema and not has_gaps:
+        if {OBJECT, TEXT} & set(self._schema.values()) and stored == self.schema and not has_gaps:
             source._stored_types = {
                 name: stored[name].arrow_type if column.field == OBJECT or not column.typed else column.typed.type
                 for name, column in self._columns.items()
             }
         return source
 
-    def read(self, picks: Picks, columns: Sequence[str] | None) -> Columns:
+    def parse(self, picks: Picks, columns: Sequence[str] | None) -> Columns:
         lines = self.lines(picks.indices)
         if self._stored_types and columns is None:
             from feedline.formats.text.json_arrow import parse_to_arrow  # only now, since it loads more of Arrow

@@ -32,6 +32,15 @@ def _matching(target: Target) -> list[Path]:
     )
 
 
+def _check_none_left_out(target: Target, paths: list[Path]) -> None:
+    """A ".json" file whose lines start as those of the ".jsonl" files beside it do is more of the same records."""
+    if target.is_folder and suffix_of(paths[0].name) in SUFFIXES:
+        for path in with_suffixes(target, ".json").matching(partial(_has_lines, target)):
+            first_key, other = (text_start(target, each).partition(b":")[0] for each in (paths[0], path))
+            if first_key == other and target.split is None:
+                raise UsageError(f"{target} has records in both {paths[0].name!r} and {path.name!r}: give a glob")
+
+
 def detect(target: Target) -> bool:
     named = [] if target.is_folder else target.files[:TRIED_IN_A_SET]
     return bool(_matching(target)) or any(_has_lines(target, path) for path in named)
@@ -58,12 +67,13 @@ def open(
         if field is not None:
             raise UsageError("field= names an array of records, and orient= reads a whole file: give only one of them")
         paths = files_to_read(target, with_suffixes(target, ".json").files)
-        return open_json(target.cache, paths, False, columns, nulls, True, encoding, orient=orient)
+        return open_json(target, paths, False, columns, nulls, True, encoding, orient=orient)
     if field is not None:  # an object on one long line is detected as JSON Lines
         paths = files_to_read(target, with_suffixes(target, ".json").files)
-        return open_json(target.cache, paths, True, columns, nulls, full_scan, encoding, field)
+        return open_json(target, paths, True, columns, nulls, full_scan, encoding, field)
     paths = files_to_read(target, _matching(target))
-    source = open_json(target.cache, paths, False, columns, nulls, full_scan, encoding)
+    _check_none_left_out(target, paths)
+    source = open_json(target, paths, False, columns, nulls, full_scan, encoding)
     for path, count in zip(paths, np.diff(source.file_bounds), strict=True):
         if count == 1 and target.is_detected and suffix_of(path.name) not in SUFFIXES:
             raise DataError(

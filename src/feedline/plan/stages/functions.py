@@ -23,6 +23,7 @@ from feedline.core.traits import Trait, of_python
 from feedline.plan.chunk import Chunk
 from feedline.plan.stages.columns import Stage, with_added
 from feedline.plan.stages.ops import OpStage
+from feedline.plan.stages.reused_buffers import BufferWatch
 from feedline.plan.stages.token_rows import guarded, has_token_rows, unguarded
 
 
@@ -97,6 +98,7 @@ class FunctionStage(Stage):
     #: For each column that it may change, once it is in a plan.
     links: Mapping[str, LayoutLink] = field(default_factory=dict, compare=False, repr=False)
     _watch: TransformWatch = field(default_factory=TransformWatch, init=False, repr=False, compare=False)
+    _buffers: BufferWatch = field(default_factory=BufferWatch, init=False, repr=False, compare=False)
     runs_python = True
 
     @property
@@ -135,12 +137,11 @@ class FunctionStage(Stage):
         return self.on is None or column in self.on or column in self.outputs
 
     def run(self, columns: Columns, chunk: Chunk) -> Columns:
-        run = self._run_on_batch if self.batched else self._run_on_samples
         # A function may change what it is given, and the inputs that it does not replace must stay as they are.
         kept = {name: columns[name] for name in self.on or () if self._outlasts(name)}
         given = columns | {name: copied(column) for name, column in kept.items()}
         with nullcontext() if self._watch.has_passed else self._watch.watching():
-            result = run(given, chunk) | kept
+            result = self._run_guarded(given, chunk) | kept
         for name, link in self.links.items():
             link.follow(_rows_of(given.get(self.source_of(name))), _rows_of(result.get(name)))
         return result
@@ -152,19 +153,27 @@ class FunctionStage(Stage):
         """The column that `output` is taken to be made from."""
         return output if self.on is None or output in self.on else self.on[0]
 
-    def _run_on_samples(self, columns: Columns, chunk: Chunk) -> Columns:
+    def _run_guarded(self, columns: Columns, chunk: Chunk) -> Columns:
         tokens = {name: guarded(columns[name]) for name in self.on or columns if has_token_rows(columns[name])}
-        results = self._results_for(columns | tokens, chunk)
-        results = {name: unguarded(column) for name, column in results.items()} if tokens else results
-        return results if self.on is None else columns | results
+        results = (self._run_on_batch if self.batched else self._run_on_samples)(columns | tokens, chunk)
+        if tokens:
+            # `unbatch` tells by identity which columns a function has handed on.
+            given = {id(view): columns[name] for name, view in tokens.items()}
+            results = {
+                name: given[id(rows)] if id(rows) in given else unguarded(rows) for name, rows in results.items()
+            }
+        results = results if self.on is None else columns | results
+        if not self.batched:
+            return results
+        return {name: value.checked() if isinstance(value, Ragged) else value for name, value in results.items()}
 
-    def _results_for(self, columns: Columns, chunk: Chunk) -> Columns:
+    def _run_on_samples(self, columns: Columns, chunk: Chunk) -> Columns:
         inputs: list[Any] = [to_samples(columns)] if self.on is None else [columns[name] for name in self.on]
         call = self.functions[0].call
         if self.is_random or len(self.functions) > 1:
             keys = chunk.keys(range(self.place, self.place + len(self.functions)), len(inputs[0])).T
             call, inputs = self._call, [zip(*inputs, strict=True), keys, [chunk.picks.draw.loader_epoch] * len(keys)]
-        results = user_lock.call_each(call, *inputs, thread_safe=self.thread_safe)
+        results = user_lock.call_each(self._buffers.around(call), *inputs, thread_safe=self.thread_safe)
         if self.on is None:
             return from_samples([result if type(result) is dict else self._as_dict(result) for result in results])
         if len(self.outputs) == 1 and not any(issubclass(kind, tuple) for kind in set(map(type, results))):
@@ -176,14 +185,12 @@ class FunctionStage(Stage):
         keys = derive(chunk.batch_key(), self.place + np.arange(len(self.functions))) if self.is_random else None
         arguments = (dict(columns),) if self.on is None else tuple(columns[name] for name in self.on)
         with nullcontext() if self.thread_safe else user_lock.held():
-            returned = self._call(arguments, keys, chunk.picks.draw.loader_epoch)
-        if self.on is None:
-            if table_library(returned):
-                returned = {name: column[:] for name, column in as_columns(returned).items()}
-            result = self._as_dict(returned)
-        else:
-            result = columns | dict(zip(self.outputs, self._as_tuple(returned), strict=True))
-        return {name: value.checked() if isinstance(value, Ragged) else value for name, value in result.items()}
+            returned = self._buffers.around(self._call)(arguments, keys, chunk.picks.draw.loader_epoch)
+        if self.on is not None:
+            return dict(zip(self.outputs, self._as_tuple(returned), strict=True))
+        if table_library(returned):
+            return {name: column[:] for name, column in as_columns(returned).items()}
+        return self._as_dict(returned)
 
     def _call(self, arguments: tuple[Any, ...], keys: Array | None, epoch: int) -> Any:
         for number, function in enumerate(self.functions):

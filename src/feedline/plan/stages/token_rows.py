@@ -1,7 +1,7 @@
-"""Refuses `ids + [eos]` on a row that is an array, where NumPy would add to every token and the user means to append.
+"""Refuses what goes wrong with no sign when a row of tokens is an array, and the user's code was written for a list.
 
-The same column is a list straight from a tokenizer and an array once it is stored, so a correct program could
-otherwise go wrong with no sign.
+The same column is a list straight from a tokenizer and an array once it is stored. On an array, `ids + [eos]` adds to
+every token, and `np.where(mask, ids, -100)` wraps around if the type is unsigned.
 """
 
 from typing import Any
@@ -12,9 +12,12 @@ from feedline.core.columns import Column
 from feedline.core.errors import UsageError
 from feedline.core.ragged import Ragged
 
+#: NumPy's functions that cast a constant to the array's type without checking it.
+_UNCHECKED = (np.where, np.pad, np.full_like)
+
 
 class _Tokens(np.ndarray[Any, Any]):
-    """A row of integers while a function has it. Its slices are of this class too, but not what is computed from it."""
+    """Integers while a function has them. Their slices are of this class too, but not what is computed from them."""
 
     __array_priority__ = -1.0
 
@@ -25,36 +28,69 @@ class _Tokens(np.ndarray[Any, Any]):
         return repr(self.view(np.ndarray))
 
     def __add__(self, other: Any) -> Any:
-        return super().__add__(_checked(other))
+        return super().__add__(self._checked(other))
 
     def __radd__(self, other: Any) -> Any:
-        return super().__radd__(_checked(other))
+        return super().__radd__(self._checked(other))
 
     def __iadd__(self, other: Any) -> Any:
-        return super().__iadd__(_checked(other))
+        return super().__iadd__(self._checked(other))
+
+    def _checked(self, other: Any) -> Any:
+        """NumPy itself refuses most other lengths. Adding a list of differing numbers is taken to be meant."""
+        is_list = type(other) is list
+        if self.ndim == 1 and (is_list or (isinstance(other, _Tokens) and other.ndim == 1)):
+            is_broadcast = len(self) != len(other) and 1 in (len(self), len(other))
+            if is_broadcast or (is_list and other and isinstance(other[0], int) and other[1:] == other[:-1]):
+                raise UsageError(
+                    f"this row is a NumPy array, so + {other!r:.40} would add to its values: to join them, use "
+                    "row.tolist() + [...] or np.concatenate. To add, give a number or np.array(...)"
+                )
+        return other
 
 
-def _checked(other: Any) -> Any:
-    """NumPy itself refuses most lists of other lengths."""
-    if type(other) is list and len(other) == 1:
+class _UnsignedTokens(_Tokens):
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        if function in _UNCHECKED and self.dtype.kind == "u" and "dtype" not in kwargs:
+            _check_not_negative(function, self.dtype, [*args[1:], *kwargs.values()])
+        return super().__array_function__(function, types, args, kwargs)
+
+
+def _check_not_negative(function: Any, dtype: Any, arguments: list[Any]) -> None:
+    if function is np.where and not any(isinstance(value, _UnsignedTokens) for value in arguments):
+        return  # it is only the condition
+    values = (value for each in arguments for value in (each if type(each) is tuple else (each,)))
+    for negative in (value for value in values if type(value) is int and value < 0):
         raise UsageError(
-            f"this row is a NumPy array, so + {other} would add to each of its values: to join them, use "
-            f"row.tolist() + {other} or np.concatenate. To add, leave out the brackets"
+            f"this row is {dtype}, in which np.{function.__name__} would turn {negative} into a large number: "
+            "use row.astype(np.int64), or cast the column first"
         )
-    return other
 
 
 def has_token_rows(column: Column) -> bool:
-    """Whether its rows are arrays of integers with one axis, judging by the first."""
+    """Whether its rows are arrays of integers with one axis, or a Ragged of those, judging by the first."""
     if not isinstance(column, np.ndarray | Ragged | list) or not len(column):
         return False
     first = column[0]
+    first = first.leaves if isinstance(first, Ragged) else first
     return type(first) is np.ndarray and first.ndim == 1 and first.dtype.kind in "iu"
 
 
-def guarded(column: Column) -> list[Any]:
-    return [row.view(_Tokens) if type(row) is np.ndarray else row for row in column]
+def guarded(value: Any) -> Any:
+    """A view of a column, or of one of its rows."""
+    if type(value) is np.ndarray:
+        return value.view(_UnsignedTokens if value.dtype.kind == "u" else _Tokens)
+    if type(value) is Ragged:
+        return value.with_leaves(guarded(value.leaves))
+    return [guarded(row) if type(row) is not list else row for row in value] if type(value) is list else value
 
 
-def unguarded(column: Column) -> list[Any]:
-    return [row.view(np.ndarray) if type(row) is _Tokens else row for row in column]
+def unguarded(value: Any) -> Any:
+    """What a function returned for a column or a row, with plain arrays again."""
+    if isinstance(value, _Tokens):
+        return value.view(np.ndarray)
+    if type(value) is Ragged and isinstance(value.leaves, _Tokens):
+        return value.with_leaves(unguarded(value.leaves))
+    if type(value) is list and any(isinstance(row, _Tokens | Ragged) for row in value):
+        return [unguarded(row) if type(row) is not list else row for row in value]
+    return value

@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from feedline.core import memory
 from feedline.core.columns import Blobs
-from feedline.core.errors import DataError, RowError
+from feedline.core.errors import DataError, RowError, UsageError
 from feedline.core.prefetchable import PrefetchLimits
 from feedline.core.ragged import Array
 from feedline.storage.local import open_files, syscalls
@@ -251,7 +251,7 @@ def file_errors(files: Array, number: int) -> Iterator[None]:
     try:
         yield
     except (DataError, OSError, ValueError, pa.ArrowException) as error:
-        if isinstance(error, StoreError) and not isinstance(error, MissingError):
-            raise  # the store or the cache has failed, so skipping this record would not help
+        if isinstance(error, StoreError | UsageError) and not isinstance(error, MissingError):
+            raise  # the store, the cache or the options are at fault, so skipping this record would not help
         cause = DataError(str(error) if isinstance(error, DataError) else f"the file cannot be read: {error}")
         raise RowError(int((files == number).argmax()), cause) from None

@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from itertools import takewhile
 from pathlib import Path
+from typing import Any
 from urllib.parse import unquote
 
 from feedline.formats.common.target import MAX_DEPTH, Target, listing, may_hold_records, natural_order
@@ -14,7 +15,7 @@ NULL = "__HIVE_DEFAULT_PARTITION__"
 #: A folder that links to itself has no end.
 MAX_KEYS = 16
 #: Not "007", which as a number would lose its zeros.
-_INTEGER = re.compile("0|-?[1-9][0-9]{0,17}")
+_INTEGER = re.compile("0|-?[1-9][0-9]{0,18}")
 
 
 def with_deep_partitions(target: Target) -> Target:
@@ -46,12 +47,22 @@ def folders_below(target: Target, paths: Sequence[Path]) -> list[list[str]]:
     return [own[depth:] for own in folders]
 
 
-def partition_columns(target: Target, paths: Sequence[Path]) -> dict[str, list[str | None] | list[int | None]]:
-    """Each key's value for each file."""
+def partition_columns(target: Target, paths: Sequence[Path]) -> dict[str, Any]:
+    """An Arrow array for each key, with its value for each file."""
     pairs = [dict(name.split("=", 1) for name in own if name.find("=") > 0) for own in folders_below(target, paths)]
-    columns: dict[str, list[str | None] | list[int | None]] = {}
-    for key in dict.fromkeys(key for own in pairs for key in own):
-        texts = [None if own.get(key, NULL) == NULL else unquote(own[key]) for own in pairs]
-        are_integers = all(text is None or _INTEGER.fullmatch(text) for text in texts)
-        columns[unquote(key)] = [None if text is None else int(text) for text in texts] if are_integers else texts
-    return columns
+    return {
+        unquote(key): _typed([None if own.get(key, NULL) == NULL else unquote(own[key]) for own in pairs])
+        for key in dict.fromkeys(key for own in pairs for key in own)
+    }
+
+
+def _typed(texts: Sequence[str | None]) -> Any:
+    """Integers are int32 where they fit, as pyarrow reads them."""
+    import pyarrow as pa
+
+    array, present = pa.array(texts), [text for text in texts if text is not None]
+    if present and all(text.lower() in ("true", "false") for text in present):
+        return array.cast(pa.bool_())
+    if present and all(map(_INTEGER.fullmatch, present)) and (most := max(abs(int(t)) for t in present)) < 1 << 63:
+        return array.cast(pa.int32() if most < 1 << 31 else pa.int64())
+    return array
