@@ -19,6 +19,8 @@ import numpy as np
 from reference import BATCH, SCALE_VARIABLE, chosen, new_parser, parse, sized
 
 FILES = 4
+#: A virtual machine hands freed pages back to its host within seconds, and a run that comes sooner has them cheaply.
+SETTLING_SECONDS = sized(6, 0)
 RECORDS = {"web": sized(400_000, 200), "chat": sized(2_000_000, 400)}
 
 
@@ -90,14 +92,18 @@ def time_here(function, folder, scratch, workers):
 
 
 def best_of(runs, folder):
-    """For each step, the least seconds with and without the import. A run is a Python, a function and its workers."""
+    """For each Python and step, the least seconds with and without the import.
+
+    A run is a Python, a function and its workers.
+    """
     found = {}
     for python, function, workers in runs:
+        time.sleep(SETTLING_SECONDS)
         with tempfile.TemporaryDirectory() as scratch:
             command = [python, __file__, "--child", function.__name__, folder, scratch, str(workers)]
             ended = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
         for step, seconds in ended.items():
-            found[step] = np.minimum(found.get(step, np.inf), [seconds, seconds - ended["import"]])
+            found[python, step] = np.minimum(found.get((python, step), np.inf), [seconds, seconds - ended["import"]])
     return found
 
 
@@ -117,13 +123,12 @@ def main():
             size = sum(path.stat().st_size for path in folder.iterdir())
             print(f"{kind}: {records_of(kind):,} records, {size / 1e6:.0f} MB")
             # Feedline has one more round, since its first may compile kernels.
-            ours = best_of(own_runs * (options.rounds + 1), folder)
-            theirs = best_of(peer_runs * options.rounds, folder)
+            best = best_of(own_runs + (peer_runs + own_runs) * options.rounds, folder)
         for job in ("first batch", "convert"):
             line = f"  {job:12} {{}} {{:6.2f}} s, {{:6.2f}} s after the import"
-            print(line.format("Feedline", *ours[job]), flush=True)
-            if theirs:
-                print(line.format("datasets", *theirs[job]) + ": {:.2f}x, {:.2f}x".format(*theirs[job] / ours[job]))
+            print(line.format("Feedline", *(ours := best[sys.executable, job])), flush=True)
+            if (theirs := best.get((peer, job))) is not None:
+                print(line.format("datasets", *theirs) + ": {:.2f}x, {:.2f}x".format(*theirs / ours))
 
 
 if __name__ == "__main__":

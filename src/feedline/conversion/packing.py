@@ -22,7 +22,6 @@ from feedline.plan.chunk import Chunk
 from feedline.plan.pipeline import Pipeline
 from feedline.plan.stages.columns import Stage
 from feedline.storage.checksum import checksums
-from feedline.vision.jpeg.index import build_crop_indexes
 
 CHECKSUMS = f"{HIDDEN}.checksums"
 
@@ -87,6 +86,8 @@ class Pack(Conform):
         for name, field in self.schema.items():
             column = columns[name]
             if field == BYTES:
+                from feedline.vision.jpeg.index import build_crop_indexes  # only now, since it loads every image op
+
                 blobs = column if isinstance(column, Blobs) else Blobs.from_rows(list(column))
                 column = Blobs(blobs.data, build_crop_indexes(blobs.data))
             parts += self._split_objects(name, column) if field.dtype == "object" else layout.split(column, field)

@@ -259,8 +259,8 @@ def list_lengths(array: Any) -> Array:
     elif not len(array):
         lengths = np.zeros(0, np.int64)
     else:
-        lengths = np.diff(array.offsets.to_numpy()) if is_list(array.type) else array.sizes.to_numpy()
-    return lengths * array.is_valid().to_numpy(zero_copy_only=False) if array.null_count else lengths
+        lengths = np.diff(_viewed(array.offsets)) if is_list(array.type) else _viewed(array.sizes)
+    return lengths * _viewed(array.is_valid()) if array.null_count else lengths
 
 
 def _tensors_as_lists(array: Any) -> Any:
@@ -341,9 +341,19 @@ def to_blobs(array: Any) -> Blobs:
     return Blobs(data.map_arrays(partial(np.require, requirements="W")))
 
 
+def _viewed(array: Any) -> Array:
+    """Numbers or booleans with no nulls. `to_numpy` would take a third of a second to import pandas."""
+    data, dtype = array.buffers()[1] or b"", np.dtype(array.type.to_pandas_dtype())
+    if dtype.kind != "b":
+        return np.frombuffer(data, dtype, len(array), array.offset * dtype.itemsize if len(array) else 0)
+    first, skipped = divmod(array.offset, 8)
+    bits = np.unpackbits(np.frombuffer(data, np.uint8)[first:], count=skipped + len(array), bitorder="little")
+    return bits[skipped:].view(bool)
+
+
 def _numbers(array: Any, shape: tuple[int | None, ...]) -> Any:
     if not shape:
-        return array.to_numpy(zero_copy_only=False, writable=True)
+        return _viewed(array).copy()
     values = _numbers(array.flatten(), shape[1:])
     return Ragged(values, offsets_of(list_lengths(array))) if shape[0] is None else values.reshape(len(array), *shape)
 

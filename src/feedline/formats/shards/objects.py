@@ -6,13 +6,14 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 from pyarrow import types
 
 from feedline.core.columns import Blobs
 from feedline.core.errors import RowError, UsageError
 from feedline.core.from_arrow import has_nulls, is_list, plain_type
-from feedline.core.ragged import Ragged
+from feedline.core.ragged import Ragged, offsets_of
 from feedline.core.schema import Field, field_of
 from feedline.formats.shards.buffers import buffers_of, take_apart
 from feedline.formats.shards.python_values import MAX_MISSING_KEYS, MISFITS, TooManyKeys, as_code, infer_type, to_arrow
@@ -59,8 +60,10 @@ def split_objects(name: str, values: Sequence[Any], kind: Any) -> list[Ragged]:
         raise _first_misfit(name, values, kind, error) from None
     if not types.is_nested(kind):
         return take_apart(array)
-    texts = [json.dumps(notes[row], separators=(",", ":")) if row in notes else "" for row in range(len(values))]
-    return [*take_apart(array), Blobs.from_rows([text.encode() for text in texts]).data]
+    texts = Blobs.from_rows([json.dumps(notes[row], separators=(",", ":")).encode() for row in sorted(notes)]).data
+    sizes = np.zeros(len(values), np.int64)
+    sizes[sorted(notes)] = texts.lengths
+    return [*take_apart(array), Ragged(texts.values, offsets_of(sizes))]
 
 
 def null_paths(path: str, array: Any) -> Iterator[str]:

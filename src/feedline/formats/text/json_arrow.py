@@ -1,59 +1,86 @@
-"""Parses JSON straight into Arrow arrays, for a conversion to shards that no Python code sees.
+"""Parses JSON straight into Arrow arrays, for lists of numbers, and for a conversion that no Python code sees.
 
-That is several times as fast as building dicts, lists and strings only to take them apart again, and needs no GIL.
+That is many times as fast as building dicts, lists and strings only to take them apart again, and needs no GIL.
 It is used only for chunks where it gives exactly the same values: any other chunk is left to the ordinary parser.
 """
 
+from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
-from pyarrow import compute, json, types
+from pyarrow import types
 
-from feedline.core import from_arrow
-from feedline.core.columns import Columns
-from feedline.core.ragged import Ragged
-from feedline.core.schema import OBJECT, TEXT, Schema
+from feedline.core import memory
+from feedline.core.ragged import Array, Ragged, offsets_of
+from feedline.formats.text import json_kernels
+from feedline.formats.text.json_kernels import BOOL, FLOAT, INTEGER, LIST, NULL, STRUCT, TEXT
+
+_LEAVES = {pa.large_string(): TEXT, pa.int64(): INTEGER, pa.float64(): FLOAT, pa.bool_(): BOOL, pa.null(): NULL}
 
 
-def parse_to_arrow(lines: Ragged, schema: Schema, kinds: dict[str, Any]) -> Columns | None:
-    """Columns of the plain types `kinds`, with Arrow arrays for objects and text. None if it cannot be sure."""
+def parser_for(kinds: dict[str, Any]) -> "ArrowParser | None":
+    """For records whose keys have these plain types. None if one has no type, or JSON has no values of it."""
     try:
-        expected = pa.schema([(name, _parsed_type(kind)) for name, kind in kinds.items()])
-        reading = json.ReadOptions(use_threads=False, block_size=len(lines.values) + 1)
-        parsing = json.ParseOptions(expected, newlines_in_values=True, unexpected_field_behavior="error")
-        table = json.read_json(pa.BufferReader(pa.py_buffer(lines.values)), reading, parsing)
-        table.validate(full=True)  # the parser lets invalid UTF-8 through
-    except (pa.ArrowException, TypeError, OverflowError):
+        return ArrowParser(kinds) if all(kind is not None for kind in kinds.values()) else None
+    except TypeError:
         return None
-    arrays = {name: table.column(name).combine_chunks() for name in kinds}
-    if table.num_rows != len(lines) or not all(map(_is_exact, arrays.values())):
-        return None
-    plain = {name: from_arrow.as_type(array, kinds[name]) for name, array in arrays.items()}
-    return {
-        name: array if schema[name] in (OBJECT, TEXT) else from_arrow.to_column(array, schema[name])
-        for name, array in plain.items()
-    }
 
 
-def _parsed_type(kind: Any) -> Any:
-    """The same type with the 32-bit offsets that the parser needs. Raises TypeError if JSON has no such values."""
-    if types.is_large_list(kind):
-        return pa.list_(_parsed_type(kind.value_type))
-    if types.is_struct(kind) and kind.num_fields:
-        return pa.struct([(field.name, _parsed_type(field.type)) for field in kind])
+class ArrowParser:
+    def __init__(self, kinds: dict[str, Any]) -> None:
+        self._kinds, rows, keys = kinds, list[list[int]](), bytearray()
+
+        def add(name: str, kind: Any, parent: int) -> None:
+            code = STRUCT if types.is_struct(kind) else LIST if types.is_large_list(kind) else _LEAVES.get(kind)
+            if code is None:
+                raise TypeError(kind)
+            number, key = len(rows), name.encode(errors="surrogatepass")
+            rows.append([code, parent, 0, kind.num_fields, len(keys), len(key)])
+            keys.extend(key)
+            for child in map(kind.field, range(kind.num_fields)):
+                add(child.name, child.type, number)
+            rows[number][json_kernels.STOP] = len(rows)
+
+        add("", pa.struct(kinds), -1)
+        self._nodes, self._keys = np.array(rows, np.int64), np.frombuffer(keys, np.uint8)
+
+    def parse(self, lines: Ragged) -> dict[str, Any] | None:
+        """An array for each key, or None if some record does not fit."""
+        data, nodes = lines.values, self._nodes
+        text = memory.empty((len(data) + json_kernels.SPARE_BYTES,), np.uint8)
+        # A value takes two bytes or more, unless it is implied by a missing key. Unused memory is never touched.
+        tape = memory.empty((len(data) // 2 + (len(lines) + 2) * len(nodes), 2), np.int64)
+        count = json_kernels.parse(data, data.ctypes.data, lines.offsets, nodes, self._keys, text, tape)
+        if count == json_kernels.FAILED:
+            return None
+        values, is_valid = memory.empty((count,), np.int64), memory.empty((count,), np.uint8)
+        strings = memory.empty(data.shape, np.uint8)
+        bounds = json_kernels.sort_by_node(nodes, tape[:count], text, values, is_valid, strings)[1:].tolist()
+        parts = (
+            (values[first:stop], is_valid[first:stop], strings[start:end])
+            for (first, start), (stop, end) in pairwise(bounds)
+        )
+        try:
+            return {name: _array(kind, parts) for name, kind in self._kinds.items()}
+        except pa.ArrowInvalid:
+            return None
+
+
+def _array(kind: Any, parts: Iterator[tuple[Array, Array, Array]]) -> Any:
+    """The array of the next node, which takes those of its descendants too."""
+    values, is_valid, text = next(parts)
+    if types.is_null(kind):
+        return pa.nulls(len(values))
+    own: list[Any] = [] if types.is_struct(kind) else [values]
+    if types.is_boolean(kind):
+        own = [np.packbits(values, bitorder="little")]
+    elif types.is_large_list(kind) or types.is_large_string(kind):
+        own = [offsets_of(values)] if kind.num_fields else [offsets_of(values), text]
+    validity = None if is_valid.all() else pa.py_buffer(np.packbits(is_valid, bitorder="little"))
+    children = [_array(kind.field(number).type, parts) for number in range(kind.num_fields)]
+    array = pa.Array.from_buffers(kind, len(values), [validity, *map(pa.py_buffer, own)], children=children or None)
     if types.is_large_string(kind):
-        return pa.string()
-    if kind in (pa.bool_(), pa.int64(), pa.float64()):
-        return kind
-    raise TypeError(kind)
-
-
-def _is_exact(array: Any) -> bool:
-    """A null may have been a missing key, and a large float may have been an integer that was rounded."""
-    if array.null_count:
-        return False
-    if types.is_struct(array.type):
-        return all(map(_is_exact, array.flatten()))
-    if types.is_list(array.type):
-        return _is_exact(array.flatten())
-    return not types.is_floating(array.type) or compute.all(compute.less(compute.abs(array), 2.0**53)).as_py() is True
+        array.validate(full=True)  # which checks its UTF-8
+    return array

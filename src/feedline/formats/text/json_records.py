@@ -20,6 +20,7 @@ from feedline.core.schema import OBJECT, TEXT, Field, Schema
 from feedline.core.source import Picks
 from feedline.formats.common.target import Target
 from feedline.formats.text.files import checked_encoding
+from feedline.formats.text.json_arrow import parser_for
 from feedline.formats.text.json_index import are_whole, index_json, kinds_in
 from feedline.formats.text.json_parsing import BAD_JSON, any_object, dots_in, parse_one, parser, value_at
 from feedline.formats.text.kinds import arrow_type, checked_nulls, has_nulls, kinds_of, typed_column
@@ -122,6 +123,15 @@ class _JsonColumn:
             return from_arrow.to_column(self.typed.filled(pa.array(values, self.typed.type)), self.field)
         return values
 
+    def from_array(self, array: Any, may_stay: bool) -> Any:
+        """The column for a parsed Arrow array, which `may_stay` one if it has objects or text. None if it won't do."""
+        has_stand_in = self.stand_in is not None or (self.typed is not None and self.typed.stand_in is not None)
+        if array is None or ((self.field != OBJECT or has_stand_in) and from_arrow.has_nulls(array)):
+            return None
+        if self.field in (OBJECT, TEXT) and may_stay:
+            return array
+        return None if self.field == OBJECT else from_arrow.to_column(array, self.field)
+
     def _holds(self, kinds: int) -> bool:
         assert self.typed is not None
         if has_nulls(kinds) and self.typed.stand_in is None:
@@ -156,7 +166,10 @@ class JsonRecords(TextRecords):
         has_bad_records = any("failure" in index.facts for index in indexes)
         #: If so, a key outside the sample, or one that only a bad record has, would be lost, and is an error.
         self._wants_every_key = columns is None and (has_bad_records or not are_whole(indexes))
-        self._stored_types: dict[str, Any] = {}
+        # Python's parser is as good for text, and spares the first start the compiling of ours.
+        has_lists = any(field.is_numeric and field.shape for field in self._schema.values())
+        self._arrow_parser = parser_for({key: arrow_type(own) for key, own in keys.items()}) if has_lists else None
+        self._gives_arrays = False
 
     def fingerprint(self) -> str:
         # One file may hold several arrays of the same length, or be read as a frame either way round.
@@ -165,22 +178,21 @@ class JsonRecords(TextRecords):
     def for_shards(self, stored: Schema) -> "JsonRecords":
         """The same records for `convert` to store unchanged as `stored`. Objects and text may be Arrow arrays."""
         source = copy.copy(self)
-        has_gaps = any(has_nulls(column.kinds) for column in self._columns.values())  # Arrow's parser would give up
-        if {OBJECT, TEXT} & set(self._schema.values()) and stored == self.schema and not has_gaps:
-            source._stored_types = {
+        if stored == self.schema and all(len(column.keys) == 1 for column in self._columns.values()):
+            kinds = {
                 name: stored[name].arrow_type if column.field == OBJECT or not column.typed else column.typed.type
                 for name, column in self._columns.items()
             }
+            source._arrow_parser, source._gives_arrays = parser_for(kinds), True
         return source
 
     def parse(self, picks: Picks, columns: Sequence[str] | None) -> Columns:
         lines = self.lines(picks.indices)
-        if self._stored_types and columns is None:
-            from feedline.formats.text.json_arrow import parse_to_arrow  # only now, since it loads more of Arrow
-
-            if arrays := parse_to_arrow(lines, self._schema, self._stored_types):
-                return arrays
         chosen = [self._columns[name] for name in (self._columns if columns is None else columns)]
+        if self._arrow_parser and (arrays := self._arrow_parser.parse(lines)):
+            found = {column.name: column.from_array(arrays.get(column.name), self._gives_arrays) for column in chosen}
+            if all(column is not None for column in found.values()):
+                return found
         is_strict = self._wants_every_key and len(chosen) == len(self._columns)
         keys = tuple(dict.fromkeys(key for column in chosen for key in column.keys))
         decoder, values_of = parser(keys, is_strict)

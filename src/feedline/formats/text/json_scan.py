@@ -21,7 +21,7 @@ def after_mark(data: Array, at: int) -> int:
 
 
 @helper
-def _is_space(byte: int) -> bool:
+def is_space(byte: int) -> bool:
     return (byte == SPACE) | (byte == NEWLINE) | (byte == RETURN) | (byte == TAB)
 
 
@@ -33,7 +33,7 @@ def find_lines(data: Array, address: int, state: Array, table: Array) -> int:
         newline = _memchr(address + at, NEWLINE, len(data) - at)
         stop = newline - address + 1 if newline else len(data)
         at = after_mark(data, at)
-        while at < stop and _is_space(data[at]):
+        while at < stop and is_space(data[at]):
             at += 1
         if at < stop:
             table[START, count], table[SIZE, count], table[LINE, count] = at, stop - at, line
@@ -76,7 +76,7 @@ def find_items(data: Array, state: Array, table: Array) -> int:
     at = after_mark(data, at) if at == 0 else at
     while at < len(data) and count < table.shape[1]:
         byte = data[at]
-        if _is_space(byte):
+        if is_space(byte):
             line += byte == NEWLINE
         elif expected == OPENING and byte == _OPEN_LIST:
             expected = FIRST_ITEM
