@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import feedline as fl
 from feedline.core.columns import Blobs
-from feedline.formats.text.json_arrow import parser_for
+from feedline.formats.text.json_arrow import ArrowParser
 
 LEAVES = {
     pa.large_string(): st.text() | st.text('ab"\\\n/\u00e9\U0001f600', max_size=40),
@@ -48,7 +48,7 @@ def documents(draw):
 
 
 def parsed(kinds, texts):
-    if (arrays := parser_for(kinds).parse(Blobs.from_rows([text + b"\n" for text in texts]).data)) is None:
+    if not (arrays := ArrowParser(kinds).parse(Blobs.from_rows([text + b"\n" for text in texts]).data)):
         return None
     for array in arrays.values():
         array.validate(full=True)
@@ -110,3 +110,14 @@ def test_nulls_are_stored_as_python_would_store_them(tmp_path):
     assert list(fl.convert(fl.open(tmp_path / "a.jsonl"), tmp_path / "nulls")) == expected
     filled = fl.convert(fl.open(tmp_path / "a.jsonl", nulls={"n": 7}), tmp_path / "filled")
     assert [row["n"] for row in filled] == [7, 1, 7]
+
+
+@pytest.mark.parametrize("columns", [None, ["ids"]])
+def test_objects_beside_lists_are_read_and_checked(tmp_path, columns):
+    records = [{"meta": {"a": ["}", n]}, "ids": [n] * n, "any": n or "a,"} for n in range(3)]
+    (tmp_path / "a.jsonl").write_text("\n".join([*map(json.dumps, records), '{"meta": {a}, "ids": [], "any": 1}']))
+    dataset = fl.open(tmp_path / "a.jsonl", columns=columns)
+    found = [row | {"ids": row["ids"].tolist()} for row in dataset.take(3)]
+    assert found == [{name: record[name] for name in columns or record} for record in records]
+    with pytest.raises(fl.DataError, match="line 4"):
+        dataset[3]

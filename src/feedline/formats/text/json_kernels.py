@@ -11,12 +11,13 @@ from numba import types
 
 from feedline.core.jit import copy_items, helper, inlined, kernel, load_word, store_word, trailing_zeros
 from feedline.core.ragged import Array
-from feedline.formats.text.json_scan import is_space
+from feedline.formats.text.json_scan import is_space, item_end
 from feedline.formats.text.records import QUOTE, SPACE
 
 #: The columns of the table. `STOP` is the node after its last descendant, and a key is a span of the array of keys.
 KIND, PARENT, STOP, CHILDREN, KEY_START, KEY_SIZE = range(6)
-STRUCT, LIST, TEXT, INTEGER, FLOAT, BOOL, NULL = range(7)
+#: A value of the kind ANY is passed over, and is not checked.
+STRUCT, LIST, TEXT, INTEGER, FLOAT, BOOL, NULL, ANY = range(8)
 FAILED = -1
 #: Text is copied a word at a time, which may write this far past its end.
 SPARE_BYTES = 8
@@ -212,6 +213,8 @@ def parse(data: Array, address: int, bounds: Array, nodes: Array, keys: Array, t
                     at, value = _number(data, address, at, kind == FLOAT, stopped)
                 elif kind == BOOL:
                     at, value = _after_word(data, at, _TRUE if byte == _T else _FALSE), int(byte == _T)
+                elif kind == ANY:
+                    at = item_end(data[: last + 1], at)[0]
                 elif kind != NULL and byte == (_OPEN_LIST if kind == LIST else _OPEN_OBJECT):
                     at, parent, expected[node] = at + 1, node, node + 1
                 else:

@@ -20,7 +20,7 @@ from feedline.core.schema import OBJECT, TEXT, Field, Schema
 from feedline.core.source import Picks
 from feedline.formats.common.target import Target
 from feedline.formats.text.files import checked_encoding
-from feedline.formats.text.json_arrow import parser_for
+from feedline.formats.text.json_arrow import ArrowParser
 from feedline.formats.text.json_index import are_whole, index_json, kinds_in
 from feedline.formats.text.json_parsing import BAD_JSON, any_object, dots_in, parse_one, parser, value_at
 from feedline.formats.text.kinds import arrow_type, checked_nulls, has_nulls, kinds_of, typed_column
@@ -168,7 +168,7 @@ class JsonRecords(TextRecords):
         self._wants_every_key = columns is None and (has_bad_records or not are_whole(indexes))
         # Python's parser is as good for text, and spares the first start the compiling of ours.
         has_lists = any(field.is_numeric and field.shape for field in self._schema.values())
-        self._arrow_parser = parser_for({key: arrow_type(own) for key, own in keys.items()}) if has_lists else None
+        self._arrow_parser = ArrowParser({key: arrow_type(own) for key, own in keys.items()}) if has_lists else None
         self._gives_arrays = False
 
     def fingerprint(self) -> str:
@@ -183,17 +183,20 @@ class JsonRecords(TextRecords):
                 name: stored[name].arrow_type if column.field == OBJECT or not column.typed else column.typed.type
                 for name, column in self._columns.items()
             }
-            source._arrow_parser, source._gives_arrays = parser_for(kinds), True
+            source._arrow_parser, source._gives_arrays = ArrowParser(kinds), True
         return source
 
     def parse(self, picks: Picks, columns: Sequence[str] | None) -> Columns:
         lines = self.lines(picks.indices)
         chosen = [self._columns[name] for name in (self._columns if columns is None else columns)]
-        if self._arrow_parser and (arrays := self._arrow_parser.parse(lines)):
-            found = {column.name: column.from_array(arrays.get(column.name), self._gives_arrays) for column in chosen}
-            if all(column is not None for column in found.values()):
-                return found
-        is_strict = self._wants_every_key and len(chosen) == len(self._columns)
+        arrays = self._arrow_parser.parse(lines) if self._arrow_parser else {}
+        found = {column.name: column.from_array(arrays.get(column.name), self._gives_arrays) for column in chosen}
+        rest = [column for column in chosen if found[column.name] is None]
+        if rest or not (arrays and self._arrow_parser and self._arrow_parser.checks_all):
+            found |= self._through_python(lines, rest, self._wants_every_key and len(rest) == len(self._columns))
+        return found
+
+    def _through_python(self, lines: Ragged, chosen: list[_JsonColumn], is_strict: bool) -> Columns:
         keys = tuple(dict.fromkeys(key for column in chosen for key in column.keys))
         decoder, values_of = parser(keys, is_strict)
         try:

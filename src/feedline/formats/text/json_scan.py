@@ -44,7 +44,7 @@ def find_lines(data: Array, address: int, state: Array, table: Array) -> int:
 
 
 @helper
-def _item_end(data: Array, at: int) -> tuple[int, int]:
+def item_end(data: Array, at: int) -> tuple[int, int]:
     """Where the item at `at` ends, and how many newlines it has. It ends at -1 if it never does."""
     depth = newlines = 0
     while at < len(data):
@@ -85,7 +85,7 @@ def find_items(data: Array, state: Array, table: Array) -> int:
         elif expected == SEPARATOR and byte == _COMMA:
             expected = ITEM
         elif (expected == FIRST_ITEM) | (expected == ITEM):
-            stop, newlines = _item_end(data, at)
+            stop, newlines = item_end(data, at)
             if stop <= at:
                 break
             table[START, count], table[SIZE, count], table[LINE, count] = at, stop - at, line
