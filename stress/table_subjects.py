@@ -1,10 +1,13 @@
 """Subjects for text files, token files and tables. Whatever is delivered must be what a plain reader finds."""
 
+import bz2
 import csv
 import gzip
 import io
 import json
+import lzma
 import struct
+import zipfile
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
@@ -64,21 +67,31 @@ def json_file(folder, format, text, **options):
     return file_subject(path, format, text, rows=partial(as_json_reads, path), **options)
 
 
-@subject("jsonl, to shards", 1)
-def json_to_shards(folder):
-    """Arrow parses the records here."""
+@subject("jsonl, to shards", 1, text=json.dumps(RECORDS).encode(), mutate=mutate_json, seal=as_lines)
+@subject("jsonl text, to shards", 1, text=JSON_LINES, mutate=mutate_text)
+def json_to_shards(folder, text, **options):
+    """Our kernel parses all the keys here."""
 
     def rows(dataset):
         return as_json_reads(path, fl.convert(dataset, folder / "out", overwrite=True, workers=0, progress=False))
 
     path = folder / "data.jsonl"
-    return file_subject(path, "jsonl", json.dumps(RECORDS).encode(), as_lines, mutate_json, rows=rows)
+    return file_subject(path, "jsonl", text, rows=rows, **options)
+
+
+def zipped(content):
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+        archive.writestr(zipfile.ZipInfo("a.jsonl"), content, zipfile.ZIP_DEFLATED)
+    return file.getvalue()
 
 
 @subject(
     "jsonl, gzip", 0.5, name="data.jsonl.gz", content=gzip.compress(JSON_LINES, mtime=0), allows=only_whole_records
 )
 @subject("jsonl, zstd", 0.5, name="a.jsonl.zst", content=bytes(cramjam.zstd.compress(JSON_LINES)))
+@subject("jsonl, bzip2", 0.3, name="a.jsonl.bz2", content=bz2.compress(JSON_LINES))
+@subject("jsonl, xz", 0.3, name="a.jsonl.xz", content=lzma.compress(JSON_LINES))
+@subject("jsonl, zip", 0.5, name="a.jsonl.zip", content=zipped(JSON_LINES))
 def compressed_text(folder, name, content, allows=None):
     return file_subject(folder / name, "jsonl", content, allows=allows)
 
@@ -94,10 +107,10 @@ def csv_file(folder):
     def rows(dataset):
         found, names = records_in(dataset), list(dataset.schema)
         lines = io.StringIO(text := path.read_bytes().decode(errors="replace"), newline="")
-        header, *table = (row for row in csv.reader(lines) if len(row) > 1 or "".join(row).strip())
+        header, *table = (row for row in csv.reader(lines) if "".join(row).strip())
         # The csv module knows nothing of byte-order marks, and is not told of another delimiter.
         if len(header) == len(names) > 1 and "\ufeff" not in text:
-            assert len(found) == len(table), "the rows are not csv's"
+            assert len(found) == len(table), f"the rows of {text!r} are not csv's"
             for record, row in zip(found, table, strict=True):
                 assert all(map(is_cell, map(record.get, names), row)), "the cells are not csv's"
         return found
