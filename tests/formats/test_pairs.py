@@ -9,6 +9,7 @@ from PIL import Image
 from samples import make
 
 import feedline as fl
+from feedline import vision as V
 
 
 def rows(dataset):
@@ -172,8 +173,10 @@ def pictures_named(folder, *names):
 def test_folders_that_sort_differently_are_not_zipped(tmp_path):
     pictures_named(tmp_path, *(f"{name}.png" for n in (1, 10) for name in (f"a/{n}", f"b/{n}_x", f"c/{n}", f"d/{n}7")))
     a, b, c, d = (fl.open(tmp_path / name).rename({"image": name}) for name in "abcd")
-    with pytest.raises(fl.UsageError, match=r"would pair .*/1\.png with .*/10_x\.png"):
-        fl.zip([a, b])
+    for parts in ([a, b], [a, b.cache()], [a.take(1), b.take(1)], [each.split([0.5, 0.5])[0] for each in (a, b)]):
+        with pytest.raises(fl.UsageError, match=r"would pair .*/1\.png with .*/10_x\.png"):
+            fl.zip(parts)
+    assert len(fl.zip([a.take(1), c.skip(1)])) == 1
     assert len(fl.zip([a, c, d])) == len(fl.zip([a, b.shuffle()])) == 2
 
 
@@ -193,3 +196,16 @@ def test_a_caption_with_the_whole_name_comes_first(tmp_path):
     (tmp_path / "5.txt").write_text("of the jpg")
     (tmp_path / "5.png.txt").write_text("of the png")
     assert [row["caption"] for row in fl.open(tmp_path)] == ["of the jpg", "of the png"]
+
+
+def test_a_file_missing_on_each_side_does_not_shift_a_zip(tmp_path):
+    pictures_named(tmp_path, *(f"a/{name}.png" for name in "abcde"), *(f"b/{name}.jpg.png" for name in "acdef"))
+    with pytest.raises(fl.UsageError, match=r"would pair .*/b\.png with .*/c\.jpg\.png"):
+        fl.zip([fl.open(tmp_path / name).rename({"image": name}) for name in "ab"])
+
+
+def test_an_ops_error_names_every_file_of_a_pair(tmp_path):
+    pictures_named(tmp_path, "a/1.png", "b/1.png")
+    (tmp_path / "b/1.png").write_bytes(b"damaged")
+    with pytest.raises(fl.DataError, match=r"a/1\.png with .*b/1\.png"):
+        fl.open({"a": "a", "b": "b"}, root=tmp_path).map(V.Decode(), on="b")[0]

@@ -179,8 +179,9 @@ def test_the_keys_of_partitions_are_typed_columns_in_every_table_format(tmp_path
 def test_a_folder_of_an_array_for_each_record_is_not_taken_for_parts(tmp_path):
     for number in range(12):
         np.save(tmp_path / f"{number}.npy", np.full(3, number))
-    with pytest.raises(fl.UsageError, match="If each is one record"):
-        fl.open(tmp_path)
+    for place in (tmp_path, tmp_path / "*.npy"):
+        with pytest.raises(fl.UsageError, match="If each is one record"):
+            fl.open(place)
     assert len(fl.open(tmp_path, format="numpy")) == 36
     records = fl.open({"x": "*.npy"}, root=tmp_path).map(lambda data: np.load(io.BytesIO(data)), on="x")
     assert sorted(row["x"].tolist() for row in records) == [[number] * 3 for number in range(12)]
@@ -191,3 +192,15 @@ def test_columns_whose_parts_have_other_numbers_are_refused(tmp_path):
         np.save(tmp_path / name, np.zeros(3))
     with pytest.raises(fl.DataError, match="other numbers"):
         fl.open(tmp_path)
+
+
+def test_a_number_straight_after_a_word_for_parts_makes_no_column(tmp_path):
+    for number in range(12):
+        np.save(tmp_path / f"logits_part{number}", [number, number])
+    assert values_of(fl.open(tmp_path).batch(5), "logits_part") == [number // 2 for number in range(24)]
+
+
+def test_single_values_in_an_archive_are_metadata(tmp_path):
+    np.savez(tmp_path / "a.npz", logits=np.zeros((5, 2)), temperature=4.0)
+    dataset = fl.open(tmp_path / "a.npz")
+    assert (list(dataset.schema), len(dataset), dataset.metadata) == (["logits"], 5, {"temperature": 4.0})

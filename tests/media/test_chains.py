@@ -3,6 +3,7 @@
 import io
 
 import numpy as np
+import pytest
 import soundfile
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -39,3 +40,31 @@ def test_a_chain_gives_each_file_what_its_ops_give_alone(forms, steps, ends_in_s
     for found, wanted in zip(batch["audio"], expected, strict=True):
         assert found.shape == wanted.shape
         np.testing.assert_allclose(found, wanted, rtol=1e-4, atol=1e-4)
+
+
+def ramp(length, rate=16000):
+    soundfile.write(file := io.BytesIO(), np.arange(length) / 65536, rate, format="WAV", subtype="FLOAT")
+    return file.getvalue()
+
+
+@pytest.mark.parametrize("is_fused", [True, False])
+def test_a_pair_is_cropped_at_one_place_whatever_its_tails(is_fused):
+    pairs = fl.from_arrays({"noisy": [ramp(8000 + 20 * n) for n in range(-20, 20)], "clean": [ramp(8000)] * 40})
+    decoded = pairs.map([M.Decode(), M.Downmix()], on=["noisy", "clean"])
+    (batch,) = (decoded if is_fused else decoded.cache()).map(M.RandomCrop(500), on=["noisy", "clean"]).batch(40)
+    assert np.array_equal(np.array(batch["noisy"]), np.array(batch["clean"]))
+    assert len({row[0] for row in batch["clean"]}) > 30
+
+
+@pytest.mark.parametrize(
+    ("other", "cause"), [(ramp(8000, 8000), "rates"), (ramp(4000), "lengths")], ids=["rate", "length"]
+)
+def test_a_pair_that_one_crop_cannot_suit_is_refused(other, cause):
+    pairs = fl.from_arrays({"noisy": [ramp(8000)], "clean": [other]})
+    with pytest.raises(fl.DataError, match=f"have the {cause}"):
+        pairs.map([M.Decode(), M.RandomCrop(500)], on=["noisy", "clean"])[0]
+
+
+def test_channels_last_are_not_averaged_as_samples():
+    with pytest.raises(fl.UsageError, match="transpose"):
+        M.Downmix()(np.zeros((32000, 2)))

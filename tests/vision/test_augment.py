@@ -364,3 +364,11 @@ def test_mixing_takes_other_names_and_runs_alone():
 def test_mistakes_raise_with_their_fix(mistake, fix):
     with pytest.raises(fl.UsageError, match=fix):
         list(mistake())
+
+
+@pytest.mark.parametrize("mixer", [V.MixUp, V.CutMix])
+def test_a_teachers_outputs_are_mixed_as_the_labels_are(mixer):
+    columns = {"image": np.zeros((4, 16, 16, 3), np.uint8), "label": np.arange(4), "teacher": np.eye(4, dtype="f4") * 3}
+    (batch,) = fl.from_arrays(columns).batch(4).map(mixer(num_classes=4), on=list(columns)).loader(seed=1)
+    assert batch["label"].max() < 1
+    assert np.allclose(batch["teacher"], batch["label"] * 3)

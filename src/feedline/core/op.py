@@ -108,6 +108,10 @@ class Op(ABC):
     def check_inputs(self, own: Columns, roles: Names | None, other: Columns) -> None:  # noqa: B027
         """Raise if the op would corrupt one of its `own` columns, or leave one of the `other` no longer matching."""
 
+    def for_columns(self, own: Columns, keys: Sequence[Array]) -> Op:
+        """The op to `apply` to each of several columns without roles, if its draws must suit them all."""
+        return self
+
     def apply_together(self, columns: Columns, keys: Sequence[Array], allocate: Allocate, setting: Setting) -> Columns:
         """`apply` for several columns, keyed by role. `allocate` is for the role `default_column`."""
         raise NotImplementedError

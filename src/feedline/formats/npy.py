@@ -1,5 +1,6 @@
 """NumPy's files. An array's first axis counts records, and its name is the column's."""
 
+import glob
 import math
 import re
 import zipfile
@@ -25,7 +26,7 @@ MAGIC, ZIP_MAGIC = b"\x93NUMPY", b"PK\3\4"
 MAX_EXPANSION = 1032
 #: More files than this, all smaller than this, may each be one record, unless their names say that they are parts.
 FEW_FILES, SMALL_BYTES = 10, 16 << 20
-_PART_WORDS = re.compile("part|shard|chunk|batch|split|[0-9][-_]of[-_][0-9]", re.IGNORECASE)
+_PART_WORDS = re.compile("(part|shard|chunk|batch|split|rank)[0-9]*|[0-9][-_]of[-_][0-9]", re.IGNORECASE)
 
 
 def _fits(path: Path, head: bytes) -> bool:
@@ -42,7 +43,7 @@ def open(target: Target) -> Source:
     parts: dict[str, list[Any]] = {}
     mapped: list[_MappedFile] = []
     files = files if names_splits else target.chosen(_fits)
-    if target.is_detected and target.is_folder:
+    if target.is_detected and (target.is_folder or glob.has_magic(str(target.path))):
         _check_are_parts(target, files)
     numbers: dict[str, list[list[int]]] = {}
     for path in files:
@@ -52,6 +53,8 @@ def open(target: Target) -> Source:
     for (name, own), (other, others) in combinations(numbers.items(), 2):
         if len(own) == len(others) > 1 and own != others and len(own[0]) == len(others[0]):
             raise DataError(f"{target}: the files of {name!r} and {other!r} have other numbers, so rows may not match")
+    constants = {name: arrays[0].item() for name, arrays in parts.items() if len(files) == 1 and not arrays[0].ndim}
+    parts = {name: arrays for name, arrays in parts.items() if name not in constants} or parts
     try:
         columns: Columns = {
             name: concatenate([as_columns({name: array})[name] for array in arrays]) for name, arrays in parts.items()
@@ -63,7 +66,9 @@ def open(target: Target) -> Source:
         file.check()
     kept = [column for column in columns.values() if isinstance(column, np.ndarray)]
     mapped = [file for file in mapped if any(np.may_share_memory(file.array, column) for column in kept)]
-    return _MappedArrays(columns, mapped) if mapped else Arrays(columns)
+    source = _MappedArrays(columns, mapped) if mapped else Arrays(columns)
+    source.metadata = {name: value for name, value in constants.items() if isinstance(value, int | float | str)}
+    return source
 
 
 def _check_are_parts(target: Target, files: list[Path]) -> None:
@@ -72,8 +77,8 @@ def _check_are_parts(target: Target, files: list[Path]) -> None:
         return
     if all(path.stat().st_size < SMALL_BYTES for path in files[: FEW_FILES + 1]):
         raise UsageError(
-            f"{target} holds {len(files)} small files, such as {files[0].name!r}. If each is one record, use "
-            f"fl.open({{'x': '*{files[0].suffix}'}}, root={str(target.path)!r}), and map "
+            f"{target.path} has {len(files)} small files, such as {files[0].name!r}. If each is one record, use "
+            f"fl.open({{'x': '*{files[0].suffix}'}}, root={str(files[0].parent)!r}), and map "
             "lambda data: np.load(io.BytesIO(data)) over 'x'. If each holds many rows, give format='numpy'"
         )
 
@@ -166,7 +171,8 @@ def _arrays_in(path: Path, head: bytes, splitting: Target | None, mapped: list[_
 
 
 def _column_name(stem: str) -> str:
-    """Without a part's number or a split's name: both "x_train" and "x-00003" are "x"."""
+    """Without a part's number or a split's name: both "x_train" and "x-00003" are "x", and "part3" is "part"."""
+    stem = _PART_WORDS.sub(lambda match: match[1] or match[0], stem)
     words = [word for word in re.split("[-_.]", stem) if word.lower() not in SPLITS and not word.isdecimal()]
     return "_".join(words).removesuffix("_of") or "data"
 

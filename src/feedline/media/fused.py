@@ -34,7 +34,7 @@ class AudioOp(Op):
     fixes_length = fixes_channels = False
     #: Whether inputs of one length and rate can give outputs of several, and whether each output has its input's.
     varies_length = keeps_length = False
-    starts_from_bytes = False
+    starts_from_bytes = crops_at_random = False
     needed_rate: NeededRate | None = None
     #: The output's sample rate, if the user chose it.
     new_rate: int | None = None
@@ -58,6 +58,13 @@ class AudioOp(Op):
 
     def check_inputs(self, own: Columns, roles: Names | None, other: Columns) -> None:
         FusedAudioOps((self,)).check_inputs(own, roles, other)
+
+    def for_columns(self, own: Columns, keys: Sequence[Array]) -> Op:
+        return FusedAudioOps((self,)).for_columns(own, keys)
+
+    def for_pairs(self, lengths: Array, rates: Array) -> AudioOp:
+        """An op that `crops_at_random`, for sounds with these lengths and rates (or 0), by column and then by row."""
+        raise NotImplementedError
 
     def leading_to(self, later: Op) -> Op:
         return FusedAudioOps((self,)).leading_to(later)
@@ -94,6 +101,18 @@ class FusedAudioOps(Op):
                 f"after {op.name}, '{padded[0]}_length' would no longer be right: map it before batch, "
                 "or give the result another name with into="
             )
+
+    def for_columns(self, own: Columns, keys: Sequence[Array]) -> Op:
+        place = next((number for number, op in enumerate(self.ops) if op.crops_at_random), None)
+        if place is None or not len(keys[0]):
+            return self
+        lengths, rates = np.zeros((2, len(own), len(keys[0])), np.int64)
+        for number, column in enumerate(own.values()):
+            for read in self.ops[0].read(column):
+                signals = FusedAudioOps(self.ops[:place])._run(read, keys[:place])
+                lengths[number, signals.rows] = signals.lengths
+                rates[number, signals.rows] = 0 if signals.rates is None else signals.rates
+        return replace(self, ops=(*self.ops[:place], self.ops[place].for_pairs(lengths, rates), *self.ops[place + 1 :]))
 
     @property
     def needed_rate(self) -> NeededRate | None:

@@ -60,7 +60,7 @@ class Spectrogram(AudioOp):
         self.hop_length = length // 2 if hop_length is None else check_count("hop_length", hop_length)
         check_choice("pad_mode", pad_mode, PAD_MODES)
         if power is None or not power > 0:
-            raise UsageError(f"power must be above 0, not {power!r}")
+            raise UsageError(f"power must be above 0, not {power!r}. For complex values, map torchaudio's Spectrogram")
         self.power, self.center, self.pad_mode = power, center, pad_mode
 
         window = np.hanning(length + 1)[:-1] if window_fn is None else np.asarray(window_fn(length, **wkwargs or {}))

@@ -1,12 +1,13 @@
 """The ops that give waveforms: float32, with time as the last axis."""
 
+import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from feedline.core.columns import Column
-from feedline.core.errors import UsageError, check_count
+from feedline.core.errors import DataError, RowError, UsageError, check_count
 from feedline.core.op import Allocate, Op
 from feedline.core.ragged import Array
 from feedline.core.random import uniform
@@ -17,6 +18,10 @@ from feedline.media.signal import Buffer, Signals
 
 #: Longer than any sound, and small enough to be multiplied by a rate.
 FAR_PAST_THE_END = 1 << 42
+#: Two recordings of one sound may differ in their tails, by an encoder's padding or an echo, down to this ratio.
+ALIKE_LENGTHS = 0.9
+#: More channels than this, with few samples each, are a sound whose axes are the wrong way round.
+MANY_CHANNELS = 64
 
 
 class Decode(AudioOp):
@@ -92,6 +97,8 @@ class Downmix(AudioOp):
 
         if not signals.is_waveform or len(signals.shape) > 1 or not signals.channels:
             raise UsageError("Downmix takes one waveform, shaped (channels, samples): put it before any spectrogram")
+        if signals.channels > MANY_CHANNELS >= signals.lengths.max():
+            raise UsageError(f"this sound has {signals.channels:,} channels: transpose (samples, channels) first")
 
         def fill(starts: Array, stops: Array, out: Buffer) -> None:
             average(signals.window(starts, stops), signals.channels, out)
@@ -123,6 +130,8 @@ class CropOrPad(AudioOp):
 class RandomCrop(AudioOp):
     """Take a fixed number of samples from a random position. A shorter sound is padded with zeros at its end.
 
+    Several columns in `on` are cropped at the same place, and must have one rate and about one length.
+
     Args:
         length: The number of samples.
 
@@ -131,13 +140,31 @@ class RandomCrop(AudioOp):
         (2, 8000)
     """
 
-    is_random = fixes_length = True
+    is_random = crops_at_random = fixes_length = True
+    #: For columns that are cropped alike, the length of each row's shortest sound.
+    _shortest: Array | None = None
 
     def __init__(self, length: int) -> None:
         self.length = check_count("length", length)
 
+    def for_pairs(self, lengths: Array, rates: Array) -> AudioOp:
+        paired = copy.copy(self)
+        paired._shortest, longest = lengths.min(axis=0), lengths.max(axis=0)
+        are_unlike = (paired._shortest < ALIKE_LENGTHS * longest) & (longest > min(self.length, FAR_PAST_THE_END))
+        for row in np.flatnonzero(are_unlike | (rates != rates[0]).any(axis=0))[:1].tolist():
+            what, values = ("rates", rates) if len(set(rates[:, row])) > 1 else ("lengths", lengths)
+            raise RowError(
+                row,
+                DataError(
+                    f"its sounds have the {what} {values[:, row].tolist()}, so one draw would crop other moments of "
+                    "them: make those alike first, or give unrelated sounds a map each"
+                ),
+            )
+        return paired
+
     def transform(self, signals: Signals, keys: Array) -> Signals:
-        choices = np.maximum(signals.lengths - min(self.length, FAR_PAST_THE_END), 0) + 1
+        lengths = signals.lengths if self._shortest is None else self._shortest[signals.rows]
+        choices = np.maximum(lengths - min(self.length, FAR_PAST_THE_END), 0) + 1
         return cropped(signals, (uniform(keys, 1)[0] * choices).astype(np.int64), self.length)
 
 

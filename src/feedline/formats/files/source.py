@@ -136,7 +136,10 @@ class Files(Source):
         return numbers
 
     def describe(self, pick: Picks) -> str:
-        return f"{self.file(pick.indices[0])} (record {pick.indices[0]})"
+        paired = [each.table for each in self.annotations if type(each.table) is Files and each.rows is None]
+        return (
+            f"{' with '.join(str(files.file(pick.indices[0])) for files in (self, *paired))} (record {pick.indices[0]})"
+        )
 
     def fingerprint(self) -> str:
         # Names alone do not tell apart two folders of "0001.jpg", and every file's size would take too long.

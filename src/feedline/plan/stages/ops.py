@@ -113,10 +113,11 @@ class OpStage(Stage):
         self.op.check_inputs({name: columns[name] for name in self.on}, self.roles, beside)
         if self.roles is None:
             made: Columns = {}
+            op = self.op.for_columns({name: columns[name] for name in self.on}, keys) if len(self.on) > 1 else self.op
             for source, output in zip(self.on, self.into, strict=True):
                 column = self.op.as_input(source, columns[source])
                 with self.links.get(output) or LayoutLink():
-                    made[output] = self.op.apply(column, keys, chunk.allocator((self.op_places, output), rows))
+                    made[output] = op.apply(column, keys, chunk.allocator((self.op_places, output), rows))
             return columns | made
         followers = {name: name for name in self.followers if name in columns and name not in self.roles}
         sources, outputs = (dict(zip(self.roles, names, strict=True)) | followers for names in (self.on, self.into))

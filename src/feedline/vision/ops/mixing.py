@@ -44,8 +44,8 @@ class Mixer(Op):
         """Write the mixed images to `out`, and return the weight of each image's own label."""
 
     def roles_of(self, on: Names, given: Names | None) -> Names:
-        roles = given or (on if set(on) == {IMAGE, LABEL} else (IMAGE, LABEL))
-        if len(on) != 2 or set(roles) != {IMAGE, LABEL}:
+        roles = given or (on if {IMAGE, LABEL} <= set(on) else (IMAGE, LABEL, *on[2:]))
+        if len(set(roles)) != len(on) or not {IMAGE, LABEL} <= set(roles) or {MASK, *OF_OBJECTS} & set(roles):
             raise UsageError(f"{self.name} takes the columns of the image and of the label, not {quoted(on)}")
         return roles
 
@@ -58,7 +58,16 @@ class Mixer(Op):
             raise UsageError(f"{self.name} needs decoded images of one size, not {field_of(images)}")
         out = allocate(images.shape[1:], images.dtype)
         own = np.float32(self.mix(images, np.random.default_rng(int(keys[0].sum())), out))
-        return {IMAGE: out, LABEL: own * shares + (1 - own) * np.roll(shares, 1, axis=0)}
+        targets = {name: self._target(name, columns[name]) for name in columns if name not in (IMAGE, LABEL)}
+        mixed: Columns = {IMAGE: out}
+        for name, rows in ({LABEL: shares} | targets).items():
+            mixed[name] = own * rows + (1 - own) * np.roll(rows, 1, axis=0)
+        return mixed
+
+    def _target(self, name: str, column: Column) -> Array:
+        if not isinstance(column, np.ndarray) or column.dtype.kind != "f":
+            raise UsageError(f"{self.name} can mix {name!r} as it does the labels only if that is floats of one shape")
+        return column
 
     def _shares(self, labels: Array) -> Array:
         if labels.ndim == 2 and self.num_classes in (None, labels.shape[1]) and labels.shape[1] > 1:
