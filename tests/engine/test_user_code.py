@@ -450,6 +450,9 @@ def test_rows_of_integers_come_out_of_a_function_as_plain_arrays():
         ([[5, 6]], lambda ids: ids + [0] * (4 - len(ids))),
         ([[5]], lambda ids: ids + [1, 2]),  # noqa: RUF005
         ([[5, 6, 7]], lambda ids: ids[:1] + ids[1:]),
+        ([list(range(99))], lambda ids: ids[:32] + ids[-32:]),
+        ([[0.5, 1.5]], lambda scores: scores[1:] + [2.0]),  # noqa: RUF005
+        ([[False, True]], lambda mask: mask + [True]),  # noqa: RUF005
         ([[[5, 6], [7]], [[8]]], lambda turns: [turn + [2] for turn in turns]),  # noqa: RUF005
     ],
 )
@@ -507,3 +510,16 @@ def test_a_function_of_batches_may_too():
     buffer = np.zeros(4, np.int64)
     batches = list(numbers(200).batch(4).map(lambda ids: np.add(ids, 1, out=buffer), on="id").loader(workers=2))
     assert np.concatenate([batch["id"] for batch in batches]).tolist() == list(range(1, 201))
+
+
+def test_sums_of_rows_that_are_meant_still_work():
+    rows = fl.from_arrays({"box": [[1, 2, 3, 4]], "a": [list(range(20))], "b": [[1] * 20], "x": [[0.5, 1.0]]})
+    (row,) = rows.map(lambda r: {"end": r["box"][:2] + r["box"][2:], "sum": r["a"] + r["b"], "x": r["x"] + [1, 1]})
+    assert [value.tolist() for value in row.values()] == [[4, 6], list(range(1, 21)), [1.5, 2.0]]
+
+
+@pytest.mark.parametrize("scaled", [lambda x: x * 2, lambda x: x + x])
+def test_arithmetic_never_repeats_a_batchs_column_with_nulls(scaled):
+    batched = fl.from_arrays({"x": [1.5, None, 2.5], "id": np.arange(3)}).batch(3)
+    with pytest.raises(fl.UsageError, match="nulls="):
+        list(batched.map(scaled, on="x"))

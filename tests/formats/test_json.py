@@ -308,3 +308,8 @@ def test_more_records_in_a_json_file_beside_jsonl_are_not_passed_over(tmp_path):
     (tmp_path / "b.json").write_text('{"id": 3}\n{"id": 4}\n')
     with pytest.raises(fl.UsageError, match="records in both"):
         fl.open(tmp_path)
+
+
+def test_half_an_emoji_is_read_as_python_reads_it(tmp_path):
+    records = [{"text": "cut \ud83d", "ids": [1, 2]}]
+    assert rows(fl.open(written(tmp_path / "a.jsonl", json.dumps(records[0]).encode()))) == records

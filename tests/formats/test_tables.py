@@ -204,3 +204,27 @@ def test_single_values_in_an_archive_are_metadata(tmp_path):
     np.savez(tmp_path / "a.npz", logits=np.zeros((5, 2)), temperature=4.0)
     dataset = fl.open(tmp_path / "a.npz")
     assert (list(dataset.schema), len(dataset), dataset.metadata) == (["logits"], 5, {"temperature": 4.0})
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "csv", "jsonl", "npy"])
+@pytest.mark.parametrize(("top", "below"), [(".", "more"), (".", "day=1/hour=2"), ("a", "b/c/d/e")])
+def test_files_further_down_are_never_left_out(tmp_path, suffix, top, below):
+    for folder in (top, below, "_temporary"):
+        (path := tmp_path / folder / f"id.{suffix}").parent.mkdir(parents=True, exist_ok=True)
+        if suffix == "npy":
+            np.save(path, [1])
+        elif suffix == "parquet":
+            parquet.write_table(pa.table({"id": [1]}), path)
+        else:
+            path.write_text("id\n1\n" if suffix == "csv" else '{"id": 1}\n')
+    with pytest.raises(fl.UsageError, match=f"further down, as in .*/{below}"):
+        fl.open(tmp_path)
+    assert len(fl.open(tmp_path / top / f"*.{suffix}")) == 1
+    assert len(fl.open(tmp_path / f"**/*.{suffix}")) == 3
+
+
+def test_partitions_of_text_may_be_of_any_usual_depth(tmp_path):
+    for folder in ("src=web", "src=chat/year=1/month=2/day=3"):
+        (tmp_path / folder).mkdir(parents=True)
+        (tmp_path / folder / "a.jsonl").write_text('{"id": 1}\n')
+    assert [(row["src"], row["day"]) for row in fl.open(tmp_path)] == [("chat", 3), ("web", None)]

@@ -8,12 +8,10 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from feedline.formats.common.target import MAX_DEPTH, Target, listing, may_hold_records, natural_order
+from feedline.formats.common.target import MAX_DEPTH, MAX_KEYS, Target, listing, may_hold_records, natural_order
 
 #: How Hive, Spark and pyarrow write a null.
 NULL = "__HIVE_DEFAULT_PARTITION__"
-#: A folder that links to itself has no end.
-MAX_KEYS = 16
 #: Not "007", which as a number would lose its zeros.
 _INTEGER = re.compile("0|-?[1-9][0-9]{0,18}")
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import glob
 import os
 import re
+from collections import deque
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import compress
@@ -13,10 +14,11 @@ from typing import Any, TypeAlias
 
 from feedline.core.errors import DataError, UsageError, quoted
 from feedline.core.lazy import lazy
-from feedline.formats.common.nested_outputs import is_marked
+from feedline.formats.common.nested_outputs import converted_folders, is_marked
 from feedline.formats.common.numbered_sets import check_sets
 from feedline.formats.common.splits import SPLITS as SPLITS
 from feedline.formats.common.splits import splits_named
+from feedline.formats.common.suffixes import suffix_of
 from feedline.formats.files.archives import ArchivePath
 from feedline.formats.files.kinds import kind_of
 from feedline.storage.cache.indexes import IndexCache
@@ -33,6 +35,10 @@ HEAD_BYTES = 16 << 10
 #: How many files of one name pattern are tried before the pattern is passed over.
 TRIED_IN_A_SET = 3
 MAX_DEPTH = 3
+#: Folders named `key=value` are searched deeper, but one that links to itself has no end.
+MAX_KEYS = 16
+#: So many of the subfolders that were not searched are looked into, for records that would be lost.
+CHECKED_FOLDERS = 256
 #: What archivers and file managers leave behind, besides names that start with a dot.
 JUNK = frozenset({"__macosx", "__pycache__", "@eadir", "thumbs.db", "desktop.ini", "lost+found", "$recycle.bin"})
 #: Files that accompany records, and never hold them.
@@ -142,12 +148,39 @@ class Target:
         return self.checked(self.matching(test) or self.files, is_converted)
 
     def checked(self, files: list[Path], is_converted: Callable[[Path], bool] = lambda path: False) -> list[Path]:
-        """The files of the split. Raises if a set named 'N-of-M' among them is incomplete."""
+        """The files of the split. Raises if a set named 'N-of-M' is incomplete, or subfolders have more of them."""
         if not files:
             raise DataError(f"{self} holds no files of records")
-        files = self.of_split(files)
-        check_sets(self.unnamed(files), is_converted)
-        return files
+        own = self.of_split(files)
+        check_sets(self.unnamed(own), is_converted)
+        if self.is_folder and (other := self._left_below(files)):
+            patterns = [str(self.path / f"{start}*{own[0].suffix}") for start in ("**/", "")]
+            raise UsageError(
+                f"{self} has {own[0].name!r}, and more such files further down, as in {other.parent}: "
+                f"open {patterns[0]!r} for all of them, or a glob such as {patterns[1]!r} for some"
+            )
+        return own
+
+    def _left_below(self, files: list[Path]) -> Path | None:
+        """A file that is named like `files`, in a subfolder that was too deep to be searched."""
+
+        def kind(name: str) -> str:
+            return re.sub("[0-9]+", "0", suffix_of(name) or name)
+
+        kinds, read = {kind(path.name) for path in files}, {path.parent for path in files}
+        folders, left = deque([(self.path, 0)]), CHECKED_FOLDERS
+        while folders and left:
+            folder, depth = folders.popleft()
+            names, inner = listing(folder) if depth else self.listing
+            if depth > MAX_DEPTH * self.is_deep and folder not in read:
+                left -= 1
+                alike = [folder / name for name in names if kind(name) in kinds]
+                alike = [path for path in alike if (self.split or "").lower() in self._name_of(path).lower()]
+                if alike and not (is_marked(folder) or converted_folders(alike)):
+                    return alike[0]
+            # Writers keep their own files in folders such as "_temporary".
+            folders += [(folder / name, depth + 1) for name in inner if "=" in name or not name.startswith("_")]
+        return None
 
     def unnamed(self, files: list[Path]) -> list[Path]:
         """The files that were found in a folder, and not chosen by the user by name or by a glob."""

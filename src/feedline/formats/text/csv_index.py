@@ -13,8 +13,9 @@ from pyarrow import csv
 from feedline.core.errors import DataError, UsageError, check_choice, check_count
 from feedline.core.ragged import Array
 from feedline.formats.common.records import bytes_of
+from feedline.formats.common.suffixes import suffix_of
 from feedline.formats.text import csv_scan
-from feedline.formats.text.files import NOT_UTF8, checked_encoding, expand_to_utf8, suffix_of
+from feedline.formats.text.files import NOT_UTF8, checked_encoding, expand_to_utf8
 from feedline.formats.text.kinds import TEXT
 from feedline.formats.text.records import FAULT, LINE, LINE_NUMBER, SIZE, START, scan_records
 from feedline.storage.cache.indexes import Building, Index, IndexCache

@@ -9,21 +9,13 @@ from pathlib import Path
 
 from feedline.core.errors import DataError, UsageError
 from feedline.formats.common.named_files import narrowed
+from feedline.formats.common.suffixes import COMPRESSED, UNSUPPORTED, suffix_of
 from feedline.formats.common.target import HEAD_BYTES, Target, may_hold_records
 from feedline.formats.text.compressed import MAGIC_BYTES, codec_of, expanded
 from feedline.storage import compression
 from feedline.storage.cache.indexes import Building
 
-#: Files with these are refused, and not passed over, which would lose their records.
-_UNSUPPORTED_SUFFIXES = (".7z", ".br", ".deflate", ".lzo", ".rar", ".snappy")
-_COMPRESSED_SUFFIXES = (".gz", ".gzip", ".zst", ".zstd", ".bz2", ".xz", ".lz4", ".zip", *_UNSUPPORTED_SUFFIXES)
 NOT_UTF8 = 'save the file as UTF-8, or give its encoding, as in encoding="cp1252" or encoding="utf-16"'
-
-
-def suffix_of(name: str) -> str:
-    """In lower case, and without any compression's: "a.CSV.gz" has ".csv"."""
-    stem, dot, last = name.lower().rpartition(".")
-    return suffix_of(stem) if dot + last in _COMPRESSED_SUFFIXES else dot and dot + last
 
 
 def with_suffixes(target: Target, *suffixes: str) -> Target:
@@ -46,9 +38,9 @@ def _readable(paths: list[Path]) -> list[Path]:
     firsts: dict[str, Path] = {}
     for path in paths:
         suffix = path.suffix.lower()
-        if suffix in _UNSUPPORTED_SUFFIXES:
+        if suffix in UNSUPPORTED:
             raise DataError(f"{path} is compressed in a way that Feedline does not read: expand it first")
-        plain = str(path)[: -len(suffix)] if suffix in _COMPRESSED_SUFFIXES else str(path)
+        plain = str(path)[: -len(suffix)] if suffix in COMPRESSED else str(path)
         if (first := firsts.setdefault(plain, path)) != path:
             raise UsageError(
                 f"{first} and {path.name} may hold the same records: choose with a glob, as in '*{suffix}'"

@@ -1,6 +1,7 @@
 """Parses JSON records with msgspec, and finds the values that dotted names lead to."""
 
 import json
+import re
 from collections.abc import Callable
 from functools import lru_cache
 from operator import attrgetter
@@ -14,6 +15,8 @@ from feedline.formats.text.files import NOT_UTF8
 BAD_JSON = (msgspec.DecodeError, ValueError, RecursionError)  # UnicodeError is a ValueError
 any_object = msgspec.json.Decoder(dict[str, Any])
 ABSENT = object()
+#: Python's json module writes these words and lone surrogates, and only it reads them.
+_PYTHONS_OWN = re.compile(rb"NaN|Infinity|\\u[dD][89a-fA-F]")
 
 
 def parse_one(decoder: Any, text: memoryview) -> Any:
@@ -21,8 +24,7 @@ def parse_one(decoder: Any, text: memoryview) -> Any:
         try:
             return decoder.decode(text)
         except msgspec.DecodeError:
-            # Python's json module writes these words, which are not JSON, and only it reads them.
-            if b"NaN" not in (line := bytes(text)) and b"Infinity" not in line:
+            if not _PYTHONS_OWN.search(line := bytes(text)):
                 raise
             return msgspec.convert(json.loads(line.decode()), decoder.type)
     except BAD_JSON as error:

@@ -10,9 +10,10 @@ import numpy as np
 
 from feedline.core.errors import DataError, UsageError, check_choice
 from feedline.core.source import Source
+from feedline.formats.common.suffixes import suffix_of
 from feedline.formats.common.target import HEAD_BYTES, TRIED_IN_A_SET, Target
 from feedline.formats.text import json_frames
-from feedline.formats.text.files import files_to_read, suffix_of, text_start, with_suffixes
+from feedline.formats.text.files import files_to_read, text_start, with_suffixes
 
 SUFFIXES = (".jsonl", ".ndjson", ".jsonlines")
 _TWO_LINES = re.compile(rb"\{[^\n]*\n(\s*\n)?\{")

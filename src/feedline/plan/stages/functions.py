@@ -24,7 +24,7 @@ from feedline.plan.chunk import Chunk
 from feedline.plan.stages.columns import Stage, with_added
 from feedline.plan.stages.ops import OpStage
 from feedline.plan.stages.reused_buffers import BufferWatch
-from feedline.plan.stages.token_rows import guarded, has_token_rows, unguarded
+from feedline.plan.stages.token_rows import check_not_repeated, guarded, has_token_rows, unguarded
 
 
 def map_stages(
@@ -165,6 +165,7 @@ class FunctionStage(Stage):
         results = results if self.on is None else columns | results
         if not self.batched:
             return results
+        check_not_repeated(columns, results)
         return {name: value.checked() if isinstance(value, Ragged) else value for name, value in results.items()}
 
     def _run_on_samples(self, columns: Columns, chunk: Chunk) -> Columns:

@@ -4,20 +4,23 @@ The same column is a list straight from a tokenizer and an array once it is stor
 every token, and `np.where(mask, ids, -100)` wraps around if the type is unsigned.
 """
 
+from operator import is_
 from typing import Any
 
 import numpy as np
 
-from feedline.core.columns import Column
+from feedline.core.columns import Column, Columns
 from feedline.core.errors import UsageError
 from feedline.core.ragged import Ragged
 
 #: NumPy's functions that cast a constant to the array's type without checking it.
 _UNCHECKED = (np.where, np.pad, np.full_like)
+#: Two slices of one column that are this long are a head and a tail. Shorter ones may be a box's corner and size.
+_LEAST_HEAD = 16
 
 
 class _Tokens(np.ndarray[Any, Any]):
-    """Integers while a function has them. Their slices are of this class too, but not what is computed from them."""
+    """Numbers while a function has them. Their slices are of this class too, but not what is computed from them."""
 
     __array_priority__ = -1.0
 
@@ -37,16 +40,28 @@ class _Tokens(np.ndarray[Any, Any]):
         return super().__iadd__(self._checked(other))
 
     def _checked(self, other: Any) -> Any:
-        """NumPy itself refuses most other lengths. Adding a list of differing numbers is taken to be meant."""
-        is_list = type(other) is list
-        if self.ndim == 1 and (is_list or (isinstance(other, _Tokens) and other.ndim == 1)):
-            is_broadcast = len(self) != len(other) and 1 in (len(self), len(other))
-            if is_broadcast or (is_list and other and isinstance(other[0], int) and other[1:] == other[:-1]):
-                raise UsageError(
-                    f"this row is a NumPy array, so + {other!r:.40} would add to its values: to join them, use "
-                    "row.tolist() + [...] or np.concatenate. To add, give a number or np.array(...)"
-                )
+        if self.ndim == 1 and _is_meant_to_join(self, other):
+            raise UsageError(
+                f"this row is a NumPy array, so + {other!r:.40} would add to its values: to join them, use "
+                "row.tolist() + [...] or np.concatenate. To add, give a number, or use np.add"
+            )
         return other
+
+
+def _is_meant_to_join(row: _Tokens, other: Any) -> bool:
+    """NumPy itself refuses most other lengths. Adding a list of differing numbers is taken to be meant."""
+    is_list, are_integers = type(other) is list, row.dtype.kind in "iu"
+    if not (is_list or (isinstance(other, _Tokens) and other.ndim == 1)):
+        return False
+    if len(row) != len(other):
+        return 1 in (len(row), len(other))
+    if is_list:  # padding may be as long as the row
+        return len(other) == 1 or (are_integers and len(other) > 1 and other[1:] == other[:-1])
+    return are_integers and len(row) >= _LEAST_HEAD and _owner(row) is _owner(other)
+
+
+def _owner(array: Any) -> Any:
+    return _owner(array.base) if isinstance(array.base, np.ndarray) else array
 
 
 class _UnsignedTokens(_Tokens):
@@ -68,12 +83,12 @@ def _check_not_negative(function: Any, dtype: Any, arguments: list[Any]) -> None
 
 
 def has_token_rows(column: Column) -> bool:
-    """Whether its rows are arrays of integers with one axis, or a Ragged of those, judging by the first."""
+    """Whether its rows are arrays of numbers with one axis, or a Ragged of those, judging by the first."""
     if not isinstance(column, np.ndarray | Ragged | list) or not len(column):
         return False
     first = column[0]
     first = first.leaves if isinstance(first, Ragged) else first
-    return type(first) is np.ndarray and first.ndim == 1 and first.dtype.kind in "iu"
+    return type(first) is np.ndarray and first.ndim == 1 and first.dtype.kind in "iufb"
 
 
 def guarded(value: Any) -> Any:
@@ -94,3 +109,16 @@ def unguarded(value: Any) -> Any:
     if type(value) is list and any(isinstance(row, _Tokens | Ragged) for row in value):
         return [unguarded(row) if type(row) is not list else row for row in value]
     return value
+
+
+def check_not_repeated(given: Columns, returned: Columns) -> None:
+    """The other way round, a batch's column of numbers is a list if it has nulls, and `column * 2` then repeats it."""
+    for name, column in given.items():
+        if type(column) is list and column and isinstance(column[0], int | float | None):
+            count, lists = len(column), (rows for rows in returned.values() if type(rows) is list)
+            longer = [rows for rows in lists if len(rows) > count and all(map(is_, rows, column))]
+            if longer and any(np.shape(rows)[:1] == (count,) for rows in returned.values() if type(rows) is np.ndarray):
+                raise UsageError(
+                    f"{name!r} has nulls, so it is a list, which * and + make longer: "
+                    f"open it with nulls={{{name!r}: ...}}, or use np.array(batch[{name!r}], float)"
+                )
