@@ -18,6 +18,7 @@ SIDES = st.integers(5, 70)
 CHANNELS = st.sampled_from([1, 3])
 FILTERS = ["nearest", "bilinear", "bicubic"]
 PHOTO = picture(61, 83)
+PILLOWS_BLEND = Image.blend
 
 
 def pillow(pixels):
@@ -132,12 +133,35 @@ EDITS = {
 }
 
 
+@pytest.fixture(scope="module")
+def blend_rounds_down():
+    """Pillow rounds a blend down before 13.1, as torchvision does on tensors, and to the nearest level from then on."""
+
+    def blend(first, second, factor):
+        base, value = np.asarray(first, np.float32), np.asarray(second, np.float32)
+        return Image.fromarray((base + np.float32(factor) * (value - base)).clip(0, 255).astype(np.uint8))
+
+    with pytest.MonkeyPatch.context() as patch:
+        if Image.blend(Image.new("L", (1, 1), 0), Image.new("L", (1, 1), 1), 0.9).getpixel((0, 0)):
+            patch.setattr(Image, "blend", blend)
+        yield
+
+
+@pytest.mark.usefixtures("blend_rounds_down")
 @pytest.mark.parametrize("name", EDITS)
 @settings(max_examples=40)
 @given(height=SIDES, width=SIDES, channels=CHANNELS, factor=st.floats(0.25, 2))
 def test_colour_ops_equal_pillows(name, height, width, channels, factor):
     (op, reference), pixels = EDITS[name], noise(height, width, channels) // 2 + 30
     assert gap(op(factor)(pixels), like(pixels, reference(pillow(pixels), factor))) <= (name == "autocontrast")
+
+
+@pytest.mark.parametrize("factor", [0.3, 0.5, 1.7])
+@pytest.mark.parametrize("name", ["brightness", "contrast", "saturation", "sharpness"])
+def test_blends_are_within_a_level_of_any_pillows(name, factor, monkeypatch):
+    monkeypatch.setattr(Image, "blend", PILLOWS_BLEND)
+    op, reference = EDITS[name]
+    assert gap(op(factor)(PHOTO), like(PHOTO, reference(pillow(PHOTO), factor))) <= 1
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16", "float64"])
@@ -159,6 +183,7 @@ def test_hue_matches_colorsys(turn):
     assert gap(V.ColorJitter(hue=(turn, turn))(pixels / 255), expected) < 1e-5
 
 
+@pytest.mark.usefixtures("blend_rounds_down")
 def test_jitter_takes_its_changes_in_every_order():
     factors = {"brightness": 1.7, "contrast": 0.5, "saturation": 1.9}
     expected = set()
@@ -222,6 +247,7 @@ def policy_changes(image, shear, shifts, degrees, factor, bits, threshold):
     return np.stack(changes)
 
 
+@pytest.mark.usefixtures("blend_rounds_down")
 @pytest.mark.parametrize(
     ("policy", "magnitudes"),
     [
