@@ -44,7 +44,7 @@ def test_a_coloured_mask_beside_a_grey_one_is_refused():
         list(pairs.map([V.Decode(), V.CenterCrop(8)], on=["image", "mask"]).batch(2).loader(0))
 
 
-@pytest.mark.parametrize("shapes", permutations([(20, 30, 3), (24, 32, 1), (22, 28, 4)]))
+@pytest.mark.parametrize("shapes", list(permutations([(20, 30, 3), (24, 32, 1), (22, 28, 4)])))
 @pytest.mark.parametrize("is_stored", [False, True])
 def test_images_of_several_channel_counts_keep_their_pixels(tmp_path, shapes, is_stored):
     images = list(map(noise, shapes))

@@ -84,7 +84,9 @@ def _check_not_negative(function: Any, dtype: Any, arguments: list[Any]) -> None
 
 def has_token_rows(column: Column) -> bool:
     """Whether its rows are arrays of numbers with one axis, or a Ragged of those, judging by the first."""
-    if not isinstance(column, np.ndarray | Ragged | list) or not len(column):
+    if isinstance(column, np.ndarray):  # which must be quick, since a table may have thousands
+        return column.ndim == 2 and column.dtype.kind in "iufb"
+    if not isinstance(column, Ragged | list) or not len(column):
         return False
     first = column[0]
     first = first.leaves if isinstance(first, Ragged) else first
