@@ -18,3 +18,4 @@ def test_it_prints_two_costs_and_their_ratio():
     result = subprocess.run([sys.executable, SCRIPT], capture_output=True, text=True, env=quick)
     assert result.returncode == 0, result.stderr
     assert re.findall(r"^(\w+)(?: +[\d,.]+){3}$", result.stdout, re.MULTILINE) == ["read", "rearranged"]
+    assert re.findall(r"^(stacked\w+) .* rows a second$", result.stdout, re.M) == ["stacked_once", "stacked_each_time"]

@@ -195,3 +195,18 @@ def test_a_coco_files_own_names_say_which_keypoints_swap(tmp_path):
     for dataset in (cats, fl.concat([cats, cats.take(1)]), fl.convert(cats, tmp_path / "shards")):
         flipped = dataset.map([V.Decode(), V.RandomHorizontalFlip(1)], on=["image", "boxes", "keypoints"])
         assert flipped[0]["keypoints"].tolist() == [[[27, 3, 1], [28, 2, 2], [29, 1, 2]]]
+
+
+@pytest.mark.parametrize("between", [[], [lambda image, boxes: (image, boxes)]])
+def test_a_list_of_ops_may_make_a_second_view_with_its_own_boxes(between):
+    image, boxes = noise(20, 30), [[1.0, 2.0, 10.0, 12.0]]
+    dataset = fl.from_arrays({"image": image[None], "boxes": np.array([boxes], np.float32)})
+    ops = [V.Pad(2), *between, V.RandomHorizontalFlip(1)]
+    (row,) = dataset.map(ops, on=["image", "boxes"], into=["view", "moved"])
+    assert (row["boxes"].tolist(), row["moved"].tolist()) == (boxes, [[22, 4, 31, 14]])
+    assert np.array_equal(row["image"], image)
+    assert np.array_equal(row["view"][2:-2, 2:-2], image[:, ::-1])
+    with pytest.raises(fl.UsageError, match="'labels' would no longer match"):
+        SCENES.select("image", "boxes", "labels").map(
+            [V.Decode(), V.RandomIoUCrop()], on=["image", "boxes"], into=["view", "moved"]
+        )

@@ -51,14 +51,11 @@ class Collator:
         return self._dense
 
     def cut(self, columns: Columns, cuts: Array) -> list[Columns]:
-        for name, content in self._with_channels.items():
-            check_channels(name, columns.get(name, []), cuts, content, self._pipeline.recipe.pad[name])
         recipe = self._pipeline.recipe
-        if (
-            isinstance(rule := recipe.order.batch, BatchByValue)
-            and not rule.per_group
-            and Trait.PYTHON in recipe.traits
-        ):
+        for name, content in self._with_channels.items():
+            check_channels(name, columns.get(name, []), cuts, content, recipe.pad[name])
+        rule = recipe.order.batch
+        if isinstance(rule, BatchByValue) and not rule.per_group and Trait.PYTHON in recipe.traits:
             rule.values.check_one_in_each(columns, cuts)
         return cut_batches(columns, cuts, self.paddings, self.dense_columns())
 

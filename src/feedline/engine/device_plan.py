@@ -97,10 +97,8 @@ def _deferring(stage: Stage, names: set[str], decodes: bool) -> tuple[Stage, set
 
 def _names_after(stage: Stage, names: set[str], where: str) -> set[str]:
     """For a stage that has no pixels to work on."""
-    if isinstance(stage, Rename):
-        return {stage.new_names.get(name, name) for name in names}
-    if isinstance(stage, Select):
-        return names & set(stage.columns)
+    if isinstance(stage, Rename | Select):
+        return set(stage.carried(dict.fromkeys(names)))
     for name in filter(stage.touches, sorted(names)):
         remedy = "name only other columns with on=" if stage.runs_python else "apply it in your training loop"
         raise refusal(stage.name, f"{where}, which would need the pixels of {name!r} on the host", remedy)

@@ -18,7 +18,6 @@ from feedline.plan.chunk import Chunk
 from feedline.plan.optimize import Plan, fuse
 from feedline.plan.pipeline import Pipeline
 from feedline.plan.recipe import Recipe
-from feedline.plan.stages.columns import Rename
 from feedline.plan.stages.ops import OpStage
 
 _PROBE = "probe"
@@ -47,10 +46,8 @@ def scaling_tails(recipe: Recipe) -> dict[str, Tail]:
         for stage in stages:
             if isinstance(stage, OpStage) and stage.op.is_scaling and len(stage.on) == 1 and stage.on == stage.into:
                 tails.setdefault(stage.on[0], Tail()).stages.append(stage)
-            elif isinstance(stage, Rename):
-                tails = {stage.new_names.get(name, name): tail for name, tail in tails.items()}
             else:
-                tails = {name: tail for name, tail in tails.items() if not stage.touches(name)}
+                tails = stage.carried(tails)
         tails = {name: tail for name, tail in tails.items() if name not in padded}  # padding comes after the shift
     return tails
 

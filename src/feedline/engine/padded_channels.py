@@ -31,8 +31,7 @@ def columns_with_channels(recipe: Recipe) -> Mapping[str, Content]:
     found = dict(by_name)
     for stage in recipe.stages:
         if isinstance(stage, Rename):
-            renamed = {new: found[old] for old, new in stage.new_names.items() if old in found}
-            found = {name: content for name, content in found.items() if not stage.touches(name)} | renamed
+            found = stage.carried(found)
         elif isinstance(stage, OpStage):
             usual = getattr(stage.op, "default_column", "")  # an op that is always given `on` may have none
             for name, role in zip(stage.into, stage.roles or [usual] * len(stage.into), strict=True):

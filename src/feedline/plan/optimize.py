@@ -129,7 +129,7 @@ def _linked(stages: Sequence[Stage]) -> tuple[Stage, ...]:
             names = stage.outputs if stage.on else links
             own = {name: LayoutLink(links.get(stage.source_of(name)), is_certain=True) for name in names}
         elif isinstance(stage, Rename):
-            own = {new: links.pop(old, LayoutLink()) for old, new in stage.new_names.items()}
+            links = stage.carried(links)
         linked.append(replace(stage, links=own) if isinstance(stage, OpStage | FunctionStage) else stage)
         links |= own
     return tuple(linked)
@@ -146,6 +146,5 @@ def _with_checks_ahead(stages: list[Stage]) -> tuple[Stage, ...]:
             next_ops |= dict.fromkeys(stage.on, op)
             stages[number] = stage if op is stage.op else replace(stage, op=op)
         elif isinstance(stage, Rename):
-            old_names = {new: old for old, new in stage.new_names.items()}
-            next_ops = {old_names.get(name, name): op for name, op in next_ops.items()}
+            next_ops = stage.inverse().carried(next_ops)
     return tuple(stages)

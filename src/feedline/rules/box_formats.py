@@ -28,6 +28,6 @@ def _follow(stages: Sequence[Stage]) -> None:
             for place in _place_of_boxes(stage):
                 formats[stage.into[place]] = stage.op.box_format_after(formats.get(stage.on[place]))
         elif isinstance(stage, Rename):
-            formats = {stage.new_names.get(name, name): known for name, known in formats.items()}
+            formats = stage.carried(formats)
         elif stage.runs_python:
             formats |= {name: box_format_after(formats[name], None) for name in filter(stage.touches, formats)}

@@ -38,7 +38,7 @@ def _origin(stages: Sequence[Stage], column: str, has_function: bool) -> tuple[A
     """The last op that decides the column's rate, or else its first name. And whether a function may have resampled."""
     for stage in reversed(stages):
         if isinstance(stage, Rename):
-            column = {new: old for old, new in stage.new_names.items()}.get(column, column)
+            column = stage.inverse().new_names.get(column, column)
         elif isinstance(stage, OpStage) and column in stage.into:
             if _is_for_audio(op := stage.op) and (op.starts_from_bytes or op.new_rate or op.needed_rate):
                 return op, column, has_function

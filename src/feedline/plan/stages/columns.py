@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 from feedline.core.columns import Columns, Names
 from feedline.core.errors import UsageError, check_columns
@@ -13,6 +14,8 @@ from feedline.core.schema import TEXT, Field, Schema
 from feedline.core.traits import Trait
 from feedline.plan.chunk import Chunk
 from feedline.plan.stages.cast import cast
+
+T = TypeVar("T")
 
 
 def with_added(names: Names, outputs: Names) -> Names:
@@ -55,9 +58,13 @@ class Stage(ABC):
         """Whether the stage reads, changes or drops `column`."""
         return True
 
+    def carried(self, facts: Mapping[str, T]) -> dict[str, T]:
+        """Of some facts by column, those about the columns that it leaves as they are, under their names after it."""
+        return {name: fact for name, fact in facts.items() if not self.touches(name)}
+
     def known_after(self, known: Schema) -> Schema:
         """The fields that are certain without running the stage."""
-        return {name: field for name, field in known.items() if not self.touches(name)}
+        return self.carried(known)
 
     def fused(self, following: Stage) -> Stage | None:
         """One stage that does the work of this one and then `following`, if there is one."""
@@ -99,10 +106,15 @@ class Rename(Stage):
         return Rename(kept), needed - set(kept.values()) | set(kept)
 
     def run(self, columns: Columns, chunk: Chunk) -> Columns:
-        return {self.new_names.get(name, name): column for name, column in columns.items()}
+        return self.carried(columns)
 
-    def known_after(self, known: Schema) -> Schema:
-        return {self.new_names.get(name, name): field for name, field in known.items()}
+    def carried(self, facts: Mapping[str, T]) -> dict[str, T]:
+        # The column that had a new name before is gone, or `names_after` would have refused the clash.
+        gone = set(self.new_names.values()).difference(self.new_names)
+        return {self.new_names.get(name, name): fact for name, fact in facts.items() if name not in gone}
+
+    def inverse(self) -> Rename:
+        return Rename({new: old for old, new in self.new_names.items()})
 
     def touches(self, column: str) -> bool:
         return column in self.new_names or column in self.new_names.values()

@@ -53,15 +53,19 @@ def map_stages(
         # The new names would no longer say which column is a mask, unless a function has just given them.
         keeps_roles = op is steps[0] or op.roles_of(into, None) is None
         roles = roles or (op.roles_of(on, None) if keeps_roles and len(steps) > 1 else None)
+    originals: Names = ()
     for is_op, group in groupby(steps, lambda step: isinstance(step, Op)):
         for part in ([op] for op in group) if is_op else [list(group)]:
             if is_op:
                 assert on is not None
-                stages.append(_op_stage(part[0], place, on, into, batched, roles, metadata or {}))
+                stage = _op_stage(part[0], place, on, into, batched, roles, metadata or {})
+                stages.append(replace(stage, originals=originals) if stage.roles else stage)
             else:
                 counts = [len(on) if on else 1] + [1] * (len(part) - 1)
                 functions = tuple(map(_function, part, counts))
                 stages.append(FunctionStage(functions, place, on, into, batched, thread_safe))
+            if is_op and on and into and not set(on) & set(into):
+                originals = on
             on, into, place = into or on, None, place + len(part)
     return stages
 

@@ -26,6 +26,8 @@ class OpStage(Stage):
     #: One for each of `on`, if they move together.
     roles: Names | None = None
     metadata: Mapping[str, Any] = field(default_factory=dict)
+    #: If an earlier op of the same `map` made `on` with `into`, the columns that it made them from.
+    originals: Names = ()
     #: The columns that are read after it, where that is known.
     needed: frozenset[str] | None = None
     #: For each of `into`, once it is in a plan.
@@ -56,10 +58,15 @@ class OpStage(Stage):
         """The columns that the op updates without being named, such as the labels of boxes that it drops."""
         return tuple(name for name in self.op.following_columns if name not in self.on) if self.roles else ()
 
+    @property
+    def _is_in_place(self) -> bool:
+        return self.into == self.on and not self.originals
+
     def names_after(self, names: Names) -> Names:
         check_columns(self.on, names)
-        left_out = [name for name in self.op.tied_columns if name in names and not (self.roles and name in self.on)]
-        if self.into != self.on:
+        given = self.on + self.originals if self.roles else ()
+        left_out = [name for name in self.op.tied_columns if name in names and name not in given]
+        if not self._is_in_place:
             left_out += [name for name in self.followers if name in names]
         if left_out:
             together = f"give map on={[*dict.fromkeys([*self.on, *left_out])]!r}, or "
@@ -108,7 +115,7 @@ class OpStage(Stage):
         rows = len(columns[self.on[0]])
         keys = list(chunk.keys(self.op_places, rows))
         kept = (name for name in columns if self.needed is None or name in self.needed)
-        still_right = [length_column(name) for name in self.on if name not in self.into]
+        still_right = [*self.originals, *(length_column(name) for name in self.on if name not in self.into)]
         beside = {name: columns[name] for name in kept if name not in self.on and name not in still_right}
         self.op.check_inputs({name: columns[name] for name in self.on}, self.roles, beside)
         if self.roles is None:
@@ -127,7 +134,7 @@ class OpStage(Stage):
                 {role: columns[name] for role, name in sources.items()},
                 keys,
                 chunk.allocator(self.op_places, rows),
-                Setting(self.metadata, other if self.into == self.on else {}),
+                Setting(self.metadata, other if self._is_in_place else {}),
             )
         for role, name in outputs.items():
             if name != sources[role] and results[role] is columns[sources[role]]:
