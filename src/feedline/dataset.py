@@ -206,9 +206,9 @@ class Dataset:
             if name in (self.recipe.sample_names or ()):
                 return self
             raise UsageError(
-                "these records do not know their files. Call with_path() on the dataset of files, before you convert "
-                "it or make a stream of it, as in fl.convert(fl.open(folder).with_path(), output). "
-                "For a number that identifies each record, use with_index()"
+                "these records are not files of their own. If they were, call with_path() before you convert them or "
+                "make a stream of them. For the name of a row's table, open each table, add its name with map, and "
+                "use fl.concat. For a number that identifies each record, use with_index()"
             )
         stage = WithPath(name, replaces=any(part.path_column == name for part in nested_in(source)))
         return self._with(stages=(*self.recipe.stages, stage))

@@ -461,6 +461,18 @@ def test_a_join_that_numpy_would_broadcast_is_refused(rows, join):
         list(fl.from_arrays({"ids": rows}).map(join, on="ids"))
 
 
+@pytest.mark.parametrize(
+    ("row", "total"),
+    [
+        (np.arange(99), lambda counts: counts[1:] + counts[:-1]),
+        (np.linspace(0, 1, 9), lambda signal: signal + signal[:1]),
+    ],
+)
+def test_a_sum_that_is_meant_is_numpys(row, total):
+    (result,) = fl.from_arrays({"x": [row.tolist()]}).map(total, on="x")
+    assert np.array_equal(result["x"], total(row))
+
+
 @pytest.mark.parametrize("rows", [[[97, 98], [99]], [[97, 98], [99, 100]]])
 def test_the_rows_of_a_batch_are_guarded_too(rows):
     batched = fl.from_arrays({"ids": rows}).batch(2)

@@ -297,7 +297,7 @@ def _with_stand_in(name: str, path: FieldPath, kind: Any, value: Any) -> ArrowCo
     try:
         # A column of nothing but nulls has no type of its own.
         kind = plain_type(pa.scalar(value).type) if types.is_null(kind) else kind
-        fitted = kind
+        fitted = kind = pa.float64() if types.is_integer(kind) and is_nan(value) else kind  # as in pandas
         while is_list(fitted) and not isinstance(value, list | tuple):
             fitted = fitted.value_type
         stand_in = pa.array([value], fitted)
@@ -307,6 +307,10 @@ def _with_stand_in(name: str, path: FieldPath, kind: Any, value: Any) -> ArrowCo
     except _MISFITS:
         pass
     raise UsageError(f"nulls gives {value!r:.80} for {name!r}, which holds {kind}: give a value of that type")
+
+
+def is_nan(value: Any) -> bool:
+    return isinstance(value, float | np.floating) and bool(np.isnan(value))
 
 
 def _filled(array: Any, stand_in: Any) -> Any:

@@ -211,7 +211,8 @@ def _misfit(name: str, value: Any, field: Field) -> UsageError:
     return UsageError(
         f"column {name!r} holds {found} here, but {field} in the records that its form was inferred from. "
         f"If both are right, declare it: .cast({{{name!r}: fl.Field({wider.dtype!r}, {wider.shape})}})"
-        + (f", or batch it with pad={{{name!r}: 0}}" if wider.shape != field.shape else "")
+        + (f", or batch it with pad={{{name!r}: 0}}" if wider.is_numeric and wider.shape != field.shape else "")
+        + (". If it has nulls, you can give fl.open a stand-in for them with nulls=" if wider == OBJECT else "")
     )
 
 

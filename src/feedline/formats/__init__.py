@@ -14,8 +14,9 @@ from feedline.formats import builtin as builtin  # importing it registers the fo
 from feedline.formats.choosing import choose_format
 from feedline.formats.common.braces import with_braces_expanded
 from feedline.formats.common.cached_crops import with_cached_crops
+from feedline.formats.common.listing import VirtualPath
 from feedline.formats.common.nested_outputs import opened_from
-from feedline.formats.common.target import Location, PathLike, Target, VirtualPath
+from feedline.formats.common.target import Location, PathLike, Target
 from feedline.formats.common.urls import has_urls, remote_target
 from feedline.formats.files.archived_folders import as_folder, through_archive
 from feedline.formats.files.archives import ArchivePath

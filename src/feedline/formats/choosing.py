@@ -8,12 +8,13 @@ from itertools import groupby, islice
 from typing import NamedTuple
 
 from feedline.core.errors import DataError, UsageError, quoted
+from feedline.formats.common.listing import VirtualPath, listing
 from feedline.formats.common.nested_outputs import converted_folders, is_marked
 from feedline.formats.common.splits import is_named_for, pattern_of
-from feedline.formats.common.target import SIDECARS, Target, VirtualPath, listing, path_in
+from feedline.formats.common.target import SIDECARS, Target, path_in
 from feedline.formats.files.archived_folders import folder_in, is_archive, wrapped_by
 from feedline.formats.files.archives import ArchivePath
-from feedline.formats.files.folders import names_in
+from feedline.formats.files.folders import has_only_illustrations, names_in
 from feedline.formats.files.kinds import AUDIO, KINDS, VIDEO
 from feedline.formats.files.layouts import split_folders
 from feedline.formats.files.lists import is_manifest
@@ -133,6 +134,10 @@ def _attempts(whole: Target, part: Target, candidates: Sequence[Format]) -> Iter
     generic = [format for format in candidates if format.priority < Priority.MEDIA]
     yield _Attempt(whole, owners, whole)
     yield _Attempt(part, [] if part is whole else owners, part)
+    pictures = [format for format in records if format.name == "image_folder"]
+    if not (pictures and len(records) > 1 and part.is_folder and has_only_illustrations(part.path)):
+        pictures = []
+    records = [format for format in records if format not in pictures]
     yield _Attempt(part, records, part)
     if not part.is_folder or not (records or generic):
         yield _Attempt(part, media + generic, part)
@@ -148,8 +153,9 @@ def _attempts(whole: Target, part: Target, candidates: Sequence[Format]) -> Iter
         yield _Attempt(unmarked, foreign, unmarked)
     yield _Attempt(part, media, part)
     yield _Attempt(part, generic, part)
-    yield _Attempt(deep, records, deep)
     yield _Attempt(unmarked, generic, unmarked)
+    yield _Attempt(part, pictures, part)
+    yield _Attempt(deep, records, deep)
 
 
 class _Detector:

@@ -13,7 +13,8 @@ from feedline.core.errors import DataError
 from feedline.core.ragged import Array
 from feedline.core.source import Source
 from feedline.formats.common import pickles, tar
-from feedline.formats.common.target import Target, listing
+from feedline.formats.common.listing import listing
+from feedline.formats.common.target import Target
 from feedline.storage.cache.entries import Cacheable, on_disk
 
 PLANES = (3, 32, 32)

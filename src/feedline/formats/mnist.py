@@ -12,7 +12,8 @@ from feedline.core.arrays import Arrays
 from feedline.core.errors import DataError, UsageError, quoted
 from feedline.core.ragged import Array
 from feedline.core.source import Source
-from feedline.formats.common.target import Target, listing
+from feedline.formats.common.listing import listing
+from feedline.formats.common.target import Target
 from feedline.storage import compression
 
 MAX_BYTES = 2 << 30

@@ -15,10 +15,12 @@ from feedline.core.lazy import lazy
 from feedline.core.random import derive, digest
 from feedline.core.schema import Field, Schema, conform, field_of, widest
 from feedline.core.source import Draw, Picks, Stream, probe_indices
+from feedline.core.traits import Trait
 from feedline.order.arrange import OrderBuilder, Records
 from feedline.order.index_maps import IndexMap, Range
 from feedline.order.spec import Keep
 from feedline.plan.chunk import BatchBuffers, Chunk
+from feedline.plan.null_probe import rows_with_nulls
 from feedline.plan.optimize import Plan, Runner
 from feedline.plan.recipe import Recipe
 from feedline.plan.stages.cast import cast
@@ -105,10 +107,25 @@ class Pipeline:
         if names is not None and known.keys() >= set(names):
             return {name: known[name] for name in names}
         probes = self.probe(runner)
+        for row in self._rows_with_nulls:
+            with suppress(RowError):
+                probes.append(self.run(Picks.of([row]), runner))
         return {
             name: known.get(name) or widest(field_of(chunk.rows[name]) for chunk in probes if name in chunk.rows)
             for name in (probes[0].rows if probes else ())
         }
+
+    @lazy
+    def _rows_with_nulls(self) -> list[int]:
+        source, read = self.source, self.plan.columns
+        if isinstance(source, Stream) or Trait.PYTHON in source.traits:
+            return []
+        objects = [name for name, field in (source.schema or {}).items() if field.dtype == "object"]
+        return rows_with_nulls(
+            lambda picks, names: source.read(self.chunk(picks).picks, names),
+            [name for name in objects if read is None or name in read],
+            self.records.selection.length,
+        )
 
     def probe(self, runner: Runner | None = None) -> list[Chunk]:
         """Run a few records from all over the data, each as its own chunk. Bad ones are skipped."""

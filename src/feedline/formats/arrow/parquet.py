@@ -22,9 +22,12 @@ def detect(target: Target) -> bool:
 
 def open(target: Target, columns: Sequence[str] | None = None, nulls: Mapping[str, Any] | None = None) -> Source:
     from feedline.formats.arrow.parquet_file import Parquet
+    from feedline.formats.arrow.table_logs import current_files
     from feedline.formats.arrow.tables import Tables
 
-    return Tables(Parquet(), target, _with_data_files(target).chosen(_fits), columns, nulls)
+    found = _with_data_files(target)
+    paths = found.checked(current_files(found, found.matching(_fits) or found.files))
+    return Tables(Parquet(), target, paths, columns, nulls)
 
 
 def _with_data_files(target: Target) -> Target:

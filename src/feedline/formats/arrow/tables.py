@@ -218,10 +218,10 @@ def _distinct_schemas(groups: RowGroups) -> list[tuple[Path, Any]]:
 
 
 def _check_related(schemas: Sequence[tuple[Path, Any]]) -> None:
-    """A file may lack some columns, which are null in it. One that shares none with the first is another table."""
+    """A file may lack some columns, which are null in it. One that shares few with the first is another table."""
     names = [set(schema.names) for _, schema in schemas]
     for (path, schema), own in zip(schemas[1:], names[1:], strict=True):
-        if own and names[0] and own.isdisjoint(names[0]):
+        if own and names[0] and 2 * len(own & names[0]) <= min(len(own), len(names[0])):
             raise DataError(f"{path} has other columns than {schemas[0][0]} ({quoted(schema.names)}): open them apart")
 
 

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from feedline.core.errors import DataError, UsageError, quoted
 from feedline.core.source import Source
-from feedline.formats.common.target import Target, as_path, listing
+from feedline.formats.common.listing import listing
+from feedline.formats.common.target import Target, as_path
 from feedline.formats.files.archives import ArchivePath
 from feedline.storage.cache.entries import on_disk
 

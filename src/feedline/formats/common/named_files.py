@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from feedline.formats.common.target import MAX_DEPTH, MAX_KEYS, Target, as_path, listing, natural_order
+from feedline.formats.common.listing import MAX_DEPTH, listing
+from feedline.formats.common.target import MAX_KEYS, Target, as_path, natural_order
 from feedline.storage.remote.path import RemotePath
 
 

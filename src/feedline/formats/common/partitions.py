@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from feedline.formats.common.target import MAX_DEPTH, MAX_KEYS, Target, listing, may_hold_records, natural_order
+from feedline.formats.common.listing import MAX_DEPTH, listing
+from feedline.formats.common.target import MAX_KEYS, Target, may_hold_records, natural_order
 
 #: How Hive, Spark and pyarrow write a null.
 NULL = "__HIVE_DEFAULT_PARTITION__"

@@ -5,7 +5,6 @@ from __future__ import annotations
 import glob
 import os
 import re
-from collections import deque
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import compress
@@ -14,33 +13,28 @@ from typing import Any, TypeAlias
 
 from feedline.core.errors import DataError, UsageError, quoted
 from feedline.core.lazy import lazy
-from feedline.formats.common.nested_outputs import converted_folders, is_marked
+from feedline.formats.common.copies import check_one_dataset
+from feedline.formats.common.left_out import check_no_rival_table, first_further_down, other_files
+from feedline.formats.common.listing import MAX_DEPTH, Listing, VirtualPath, listing
+from feedline.formats.common.nested_outputs import is_marked
 from feedline.formats.common.numbered_sets import check_sets
 from feedline.formats.common.splits import SPLITS as SPLITS
-from feedline.formats.common.splits import splits_named
-from feedline.formats.common.suffixes import suffix_of
-from feedline.formats.files.archives import ArchivePath
+from feedline.formats.common.splits import is_named_for, splits_named
+from feedline.formats.common.suffixes import TABLES, plain_stem, suffix_of, without_numbers
 from feedline.formats.files.kinds import kind_of
 from feedline.storage.cache.indexes import IndexCache
 from feedline.storage.remote.path import RemotePath
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Location: TypeAlias = PathLike | Sequence[PathLike] | Sequence[tuple[PathLike, Any]]
-#: The paths that the operating system does not know.
-VirtualPath: TypeAlias = RemotePath | ArchivePath
 #: Whether a file is in some format, given its path and its first bytes.
 Test: TypeAlias = Callable[[Path, bytes], bool]
 
 HEAD_BYTES = 16 << 10
 #: How many files of one name pattern are tried before the pattern is passed over.
 TRIED_IN_A_SET = 3
-MAX_DEPTH = 3
 #: Folders named `key=value` are searched deeper, but one that links to itself has no end.
 MAX_KEYS = 16
-#: So many of the subfolders that were not searched are looked into, for records that would be lost.
-CHECKED_FOLDERS = 256
-#: What archivers and file managers leave behind, besides names that start with a dot.
-JUNK = frozenset({"__macosx", "__pycache__", "@eadir", "thumbs.db", "desktop.ini", "lost+found", "$recycle.bin"})
 #: Files that accompany records, and never hold them.
 SIDECARS = (".idx", ".lst", ".db", ".json", ".txt", ".csv", ".xml", ".md", ".crc", "lock.mdb")
 
@@ -93,7 +87,7 @@ class Target:
         return not self.entries and self.path.is_dir()
 
     @lazy
-    def listing(self) -> tuple[list[str], list[str]]:
+    def listing(self) -> Listing:
         """The folder's `listing`, read once for all formats."""
         return listing(self.path)
 
@@ -148,39 +142,30 @@ class Target:
         return self.checked(self.matching(test) or self.files, is_converted)
 
     def checked(self, files: list[Path], is_converted: Callable[[Path], bool] = lambda path: False) -> list[Path]:
-        """The files of the split. Raises if a set named 'N-of-M' is incomplete, or subfolders have more of them."""
+        """The files of the split. Raises unless a folder's are one dataset, and the whole of it."""
         if not files:
             raise DataError(f"{self} holds no files of records")
         own = self.of_split(files)
         check_sets(self.unnamed(own), is_converted)
-        if self.is_folder and (other := self._left_below(files)):
-            patterns = [str(self.path / f"{start}*{own[0].suffix}") for start in ("**/", "")]
-            raise UsageError(
-                f"{self} has {own[0].name!r}, and more such files further down, as in {other.parent}: "
-                f"open {patterns[0]!r} for all of them, or a glob such as {patterns[1]!r} for some"
-            )
+        if self.is_folder:
+            check_one_dataset(self.path, [self._name_of(path) for path in own])
+            self._check_none_left_out(own, set(files))
         return own
 
-    def _left_below(self, files: list[Path]) -> Path | None:
-        """A file that is named like `files`, in a subfolder that was too deep to be searched."""
-
-        def kind(name: str) -> str:
-            return re.sub("[0-9]+", "0", suffix_of(name) or name)
-
-        kinds, read = {kind(path.name) for path in files}, {path.parent for path in files}
-        folders, left = deque([(self.path, 0)]), CHECKED_FOLDERS
-        while folders and left:
-            folder, depth = folders.popleft()
-            names, inner = listing(folder) if depth else self.listing
-            if depth > MAX_DEPTH * self.is_deep and folder not in read:
-                left -= 1
-                alike = [folder / name for name in names if kind(name) in kinds]
-                alike = [path for path in alike if (self.split or "").lower() in self._name_of(path).lower()]
-                if alike and not (is_marked(folder) or converted_folders(alike)):
-                    return alike[0]
-            # Writers keep their own files in folders such as "_temporary".
-            folders += [(folder / name, depth + 1) for name in inner if "=" in name or not name.startswith("_")]
-        return None
+    def _check_none_left_out(self, own: list[Path], found: set[Path]) -> None:
+        besides = other_files(self.path, self.listing, found, MAX_DEPTH * self.is_deep)
+        word = (self.split or "").lower()
+        others = {path: was_searched for path, was_searched in besides if word in self._name_of(path).lower()}
+        if other := first_further_down(own, others):
+            self.of_split([*own, other])  # which asks for a split, if they are of two
+            ending = own[0].suffix if own[0].suffix == other.suffix else f"{suffix_of(other.name)}*"
+            raise UsageError(
+                f"{self} has {own[0].name!r}, and more such files further down, as in {other.parent}: open "
+                f"{str(self.path / f'**/*{ending}')!r} for all of them, or a glob such as "
+                f"{str(own[0].with_name(f'*{own[0].suffix}'))!r} for some"
+            )
+        if self.is_detected:
+            check_no_rival_table(self.path, own, others)
 
     def unnamed(self, files: list[Path]) -> list[Path]:
         """The files that were found in a folder, and not chosen by the user by name or by a glob."""
@@ -220,8 +205,12 @@ class Target:
         names = [self.split]
         if not (self.path / self.split).is_dir():
             wanted = SPLITS.get(self.split.lower())
-            names = [name for name in listing(self.path)[1] if wanted and SPLITS.get(name.lower()) == wanted]
-            names = [name for name in names if name.lower() == self.split.lower()] or names
+            # Spark writes a table as a folder, which is often named as a file would be.
+            words = {name: plain_stem(name) if suffix_of(name) in TABLES else name.lower() for name in self.listing[1]}
+            names = [name for name, word in words.items() if wanted and SPLITS.get(word) == wanted]
+            names = [name for name in names if words[name] == self.split.lower()] or names
+        if names and is_marked(self.path / names[0]) and any(is_named_for(self.split, n) for n in self.listing[0]):
+            return self  # it was converted from those files
         if len({os.path.realpath(str(self.path / name)) for name in names}) > 1:
             raise self.choice_of(names)
         return replace(self, path=self.path / names[0], split=None, is_split=True) if names else self
@@ -247,24 +236,12 @@ class Target:
     def _sets(self) -> list[list[Path]]:
         sets: dict[str, list[Path]] = {}
         for path in self.files:
-            sets.setdefault(re.sub("[0-9]+", "0", str(path)), []).append(path)
+            sets.setdefault(without_numbers(str(path)), []).append(path)
         return list(sets.values())
 
     def _name_of(self, path: Path) -> str:
-        return str(path)[len(str(self.path)) :] if self.is_folder else path.name
-
-
-def listing(folder: Path) -> tuple[list[str], list[str]]:
-    """The names of a folder's files and of its subfolders, sorted, without hidden files and JUNK."""
-    files: list[str] = []
-    folders: list[str] = []
-    if isinstance(folder, VirtualPath):
-        files, folders = folder.listing()
-    else:
-        with os.scandir(folder) as entries:
-            for entry in entries:
-                (folders if entry.is_dir() else files).append(entry.name)
-    return sorted(filter(is_wanted, files)), sorted(filter(is_wanted, folders))
+        """A file's path within the folder, or else its name."""
+        return str(path)[len(str(self.path)) :].lstrip("/") if self.is_folder else path.name
 
 
 def as_path(name: PathLike) -> Path:
@@ -278,10 +255,6 @@ def absolute(name: PathLike) -> Path:
 
 def text_of(name: PathLike) -> str:
     return str(name) if isinstance(name, VirtualPath) else os.fspath(name)
-
-
-def is_wanted(name: str) -> bool:
-    return not name.startswith(".") and name.lower() not in JUNK
 
 
 def in_order(matches: Sequence[Any]) -> list[Any]:

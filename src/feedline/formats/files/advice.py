@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from feedline.core.errors import FeedlineError
+from feedline.formats.common.listing import listing
 from feedline.formats.common.splits import is_training
-from feedline.formats.common.target import Target, listing
+from feedline.formats.common.target import Target
 from feedline.formats.files.folders import names_in
 from feedline.formats.files.kinds import Kind
 from feedline.formats.files.layouts import ANNOTATIONS, MAX_PARTS, NotClassesError, split_folders

@@ -8,7 +8,8 @@ from itertools import compress
 from pathlib import Path
 
 from feedline.formats.common import tar
-from feedline.formats.common.target import Target, is_wanted, listing
+from feedline.formats.common.listing import is_wanted, listing
+from feedline.formats.common.target import Target
 from feedline.formats.files.archives import ZIP_STARTS, Archive, ArchivePath
 from feedline.formats.files.kinds import kind_of
 from feedline.formats.webdataset.layout import COLUMNS_NOTE

@@ -8,9 +8,10 @@ from functools import partial
 from pathlib import Path
 
 from feedline.core.errors import DataError
+from feedline.formats.common.listing import listing
 from feedline.formats.common.nested_outputs import is_marked
 from feedline.formats.common.splits import SPLITS, is_training, pattern_of, shared_classes
-from feedline.formats.common.target import Target, listing
+from feedline.formats.common.target import Target
 from feedline.formats.files.archived_folders import below_top_folders
 from feedline.formats.files.archives import Archive, ArchivePath
 from feedline.formats.files.layouts import inputs_among

@@ -10,7 +10,8 @@ import numpy as np
 
 from feedline.core.errors import DataError, UsageError, check_columns
 from feedline.core.source import Source
-from feedline.formats.common.target import PathLike, Target, listing
+from feedline.formats.common.listing import listing
+from feedline.formats.common.target import PathLike, Target
 from feedline.formats.files import speech
 from feedline.formats.files.advice import advice_for
 from feedline.formats.files.archives import ArchivePath

@@ -7,8 +7,9 @@ from functools import cache
 from pathlib import Path
 
 from feedline.core.errors import UsageError, quoted
+from feedline.formats.common.listing import listing
 from feedline.formats.common.splits import SPLITS, is_training, pattern_of
-from feedline.formats.common.target import listing
+from feedline.formats.common.suffixes import TABLES, plain_stem, suffix_of
 from feedline.formats.files.kinds import stem_of
 
 #: Folders of inputs, never classes: the names used by YOLO, VOC, ADE20K, Cityscapes and MMSegmentation.
@@ -47,7 +48,8 @@ class NotClassesError(UsageError):
 
 def split_folders(names: Sequence[str]) -> list[str]:
     """Those of a folder's subfolders that are splits. A lone "train" among other names is a class."""
-    if {name.lower() for name in names} <= SPLITS.keys():
+    words = {name.lower() for name in names}
+    if words <= SPLITS.keys() or ("train" in words and {word.rstrip("0123456789") for word in words} <= SPLITS.keys()):
         return list(names)
     if len(names) > MAX_PARTS:
         return []
@@ -76,6 +78,9 @@ def check_are_classes(folder: Path, names: Sequence[str], names_in: Callable[[Pa
         raise UsageError(f"{folder} holds the splits {quoted(splits)}: open one, as with split={splits[0]!r}")
     # The parts may lie further down: in a folder that only wraps the dataset, or in every class's folder.
     inner, is_in_each = folder / names[0], len(names) > 1
+    tables = {plain_stem(name) for name in listing(inner)[0] if suffix_of(name) in TABLES}
+    if {"train", "test"} <= tables:
+        raise UsageError(f"{inner} is no class, but a dataset with splits: fl.open({str(inner)!r}, split='train')")
     while len(parts := listing(inner)[1]) == 1 and not is_in_each and any(names_in(inner / parts[0])):
         inner /= parts[0]
     # Classes are read rightly as long as none of their annotations would pass for an input.

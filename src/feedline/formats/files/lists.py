@@ -16,7 +16,8 @@ import numpy as np
 from feedline.core.errors import DataError, UsageError
 from feedline.core.ragged import Array, Ragged, offsets_of
 from feedline.core.source import Source
-from feedline.formats.common.target import HEAD_BYTES, PathLike, Target, VirtualPath, absolute, path_in
+from feedline.formats.common.listing import VirtualPath
+from feedline.formats.common.target import HEAD_BYTES, PathLike, Target, absolute, path_in
 from feedline.formats.files.archived_folders import unwrapped
 from feedline.formats.files.archives import ArchivePath
 from feedline.formats.files.classes import classes_of

@@ -8,7 +8,7 @@ from pathlib import Path
 from feedline.core.columns import Blobs
 from feedline.core.errors import DataError
 from feedline.core.ragged import Array
-from feedline.formats.common.target import VirtualPath
+from feedline.formats.common.listing import VirtualPath
 from feedline.formats.files.loose_files import each_file, read_file
 from feedline.storage.local.versions import check_older
 

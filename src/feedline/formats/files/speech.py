@@ -13,8 +13,9 @@ from feedline.core.columns import Column
 from feedline.core.errors import DataError, RowError
 from feedline.core.ragged import Array
 from feedline.core.schema import Field, Schema
+from feedline.formats.common.listing import VirtualPath, listing
 from feedline.formats.common.splits import SPLITS, split_words
-from feedline.formats.common.target import Target, VirtualPath, listing
+from feedline.formats.common.target import Target
 from feedline.formats.files.folders import Others, names_in, open_folder
 from feedline.formats.files.kinds import AUDIO, Kind, stem_of
 from feedline.formats.files.list_parser import is_common_voice

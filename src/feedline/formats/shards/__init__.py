@@ -6,9 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from feedline.core.errors import DataError
+from feedline.core.errors import DataError, UsageError
 from feedline.core.source import Source
-from feedline.formats.common.target import HEAD_BYTES, Target, listing, may_hold_records
+from feedline.formats.common.listing import listing
+from feedline.formats.common.target import HEAD_BYTES, Target, may_hold_records
 from feedline.formats.shards.manifest import FORMAT, HIDDEN, MANIFEST, SHARD_NAME, Manifest
 from feedline.storage.remote.path import RemotePath
 
@@ -48,6 +49,8 @@ def is_plainly_ours(target: Target) -> bool:
 def open(target: Target, *, columns: Sequence[str] | None = None, nulls: Mapping[str, Any] | None = None) -> Source:
     from feedline.formats.shards.reader import Shards  # imported here, since it loads Arrow and Numba
 
+    if target.is_deep and (inner := next((path.parent for path in target.files if is_shard(path)), None)):
+        raise UsageError(f"{target} has converted data only in subfolders: open one, as in fl.open({str(inner)!r})")
     target.check_no_split()
     if target.is_folder or target.path.name == MANIFEST:
         folder = target.path if target.is_folder else target.path.parent

@@ -23,7 +23,8 @@ from typing import Any
 
 from feedline.core.errors import DataError, FeedlineError, UsageError
 from feedline.core.random import digest
-from feedline.formats.common.target import Target, listing
+from feedline.formats.common.listing import listing
+from feedline.formats.common.target import Target
 from feedline.formats.common.writers import WRITTEN_NAME
 from feedline.formats.shards.manifest import MANIFEST, STAGING, Manifest
 from feedline.storage.remote.client import MissingError

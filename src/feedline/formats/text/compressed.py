@@ -8,7 +8,7 @@ from functools import partial
 from typing import IO, Any
 
 from feedline.core.errors import DataError
-from feedline.formats.common.target import is_wanted
+from feedline.formats.common.listing import is_wanted
 from feedline.storage import compression
 
 MAGIC_BYTES = 10

@@ -21,7 +21,7 @@ from feedline.formats.text import csv_scan
 from feedline.formats.text.csv_header import table_of
 from feedline.formats.text.csv_index import STRAY_QUOTE, Dialect, parse
 from feedline.formats.text.files import NOT_UTF8
-from feedline.formats.text.kinds import MISSING, NULL, arrow_type, checked_nulls, typed_column
+from feedline.formats.text.kinds import MISSING, NULL, arrow_type, checked_nulls, typed_column, with_stand_in
 from feedline.formats.text.records import TextRecords
 from feedline.storage.cache.indexes import Index
 
@@ -44,7 +44,7 @@ class _CsvColumn(NamedTuple):
 
 
 def _column(name: str, place: int, kinds: int, declared: Any, nulls: Mapping[str, Any]) -> _CsvColumn:
-    kind = arrow_type(kinds) if declared is None else _declared_type(name, declared)
+    kind = arrow_type(with_stand_in(kinds, nulls.get(name))) if declared is None else _declared_type(name, declared)
     if kind is None or (pa.types.is_null(kind) and (kinds & MISSING or name not in nulls)):
         kind = pa.large_string()
     try:

@@ -23,7 +23,7 @@ from feedline.formats.text.files import checked_encoding
 from feedline.formats.text.json_arrow import ArrowParser
 from feedline.formats.text.json_index import are_whole, index_json, kinds_in
 from feedline.formats.text.json_parsing import BAD_JSON, any_object, dots_in, parse_one, parser, value_at
-from feedline.formats.text.kinds import arrow_type, checked_nulls, has_nulls, kinds_of, typed_column
+from feedline.formats.text.kinds import arrow_type, checked_nulls, has_nulls, kinds_of, typed_column, with_stand_in
 from feedline.formats.text.records import TextRecords, with_partitions
 from feedline.storage.cache.indexes import Index, IndexCache
 
@@ -90,7 +90,7 @@ class _JsonColumn:
     @staticmethod
     def of(name: str, kinds: int, nulls: Mapping[str, Any], may_be_field: bool) -> "_JsonColumn":
         keys = (name, *(name[:cut] for cut in dots_in(name))) if may_be_field else (name,)
-        if (kind := arrow_type(kinds)) is None:
+        if (kind := arrow_type(kinds := with_stand_in(kinds, nulls.get(name)))) is None:
             return _JsonColumn(name, keys, kinds, OBJECT, None, nulls.get(name))
         typed = typed_column(name, kind, nulls)
         if typed.type != kind:  # it has only nulls, and takes the type of its stand-in

@@ -60,6 +60,11 @@ def arrow_type(kinds: int) -> Any:
     return {0: pa.null(), BOOL: pa.bool_(), TEXT: pa.large_string()}.get(sorts)
 
 
+def with_stand_in(kinds: int, stand_in: Any) -> int:
+    """NaN makes a column of integers one of floats."""
+    return kinds | FLOAT if kinds & INTEGER and from_arrow.is_nan(stand_in) else kinds
+
+
 def checked_nulls(nulls: object) -> Mapping[str, Any]:
     if not isinstance(nulls, Mapping | None):
         raise UsageError(f"nulls must give a stand-in for each column, as in nulls={{'x': 0}}, not {nulls!r}")

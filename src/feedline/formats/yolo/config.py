@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from feedline.core.errors import DataError, UsageError, quoted
-from feedline.formats.common.target import listing
+from feedline.formats.common.listing import listing
 from feedline.formats.files.loose_files import read_text
 
 #: As labelImg, Darknet and Roboflow call them.

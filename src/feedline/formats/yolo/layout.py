@@ -7,8 +7,9 @@ from functools import cache
 from pathlib import Path
 
 from feedline.core.errors import DataError
+from feedline.formats.common.listing import listing
 from feedline.formats.common.splits import is_named_for
-from feedline.formats.common.target import Target, listing
+from feedline.formats.common.target import Target
 from feedline.formats.files.folders import names_in
 from feedline.formats.files.kinds import IMAGE, TEXT_SUFFIX, stem_of
 from feedline.formats.files.layouts import split_folders

@@ -36,7 +36,8 @@ def _cast_value(name: str, value: object, dtype: str) -> object:
 
 def _cast_rows(name: str, values: Array, dtype: str) -> Array:
     if not is_number(values.dtype):
-        raise UsageError(f"column {name!r} does not hold numbers, so cast cannot make it {dtype}: use map")
+        advice = "use map, or for nulls, give fl.open a stand-in with nulls=" if values.dtype == object else "use map"
+        raise UsageError(f"column {name!r} does not hold numbers, so cast cannot make it {dtype}: {advice}")
     if values.dtype == dtype:
         return values
     result = memory.empty(values.shape, dtype)

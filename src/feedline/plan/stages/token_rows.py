@@ -15,7 +15,7 @@ from feedline.core.ragged import Ragged
 
 #: NumPy's functions that cast a constant to the array's type without checking it.
 _UNCHECKED = (np.where, np.pad, np.full_like)
-#: Two slices of one column that are this long are a head and a tail. Shorter ones may be a box's corner and size.
+#: Two slices of one column that are apart and this long are a head and a tail. Shorter ones may be parts of a box.
 _LEAST_HEAD = 16
 
 
@@ -54,10 +54,11 @@ def _is_meant_to_join(row: _Tokens, other: Any) -> bool:
     if not (is_list or (isinstance(other, _Tokens) and other.ndim == 1)):
         return False
     if len(row) != len(other):
-        return 1 in (len(row), len(other))
+        return 1 in (len(row), len(other)) and (is_list or are_integers)
     if is_list:  # padding may be as long as the row
         return len(other) == 1 or (are_integers and len(other) > 1 and other[1:] == other[:-1])
-    return are_integers and len(row) >= _LEAST_HEAD and _owner(row) is _owner(other)
+    are_apart = _owner(row) is _owner(other) and not np.may_share_memory(row, other)
+    return are_integers and len(row) >= _LEAST_HEAD and are_apart
 
 
 def _owner(array: Any) -> Any:

@@ -1,0 +1,139 @@
+"""A folder as users have it opens as one whole dataset, or says which parts it could mean."""
+
+import pandas as pd
+import pytest
+from helpers import encode, picture, values_of
+
+import feedline as fl
+
+WRITERS = {
+    "csv": lambda frame, path: frame.to_csv(path, index=False),
+    "jsonl": lambda frame, path: frame.to_json(path, orient="records", lines=True),
+    "parquet": lambda frame, path: frame.to_parquet(path),
+}
+
+
+def write(folder, *names, rows=2):
+    """Gives the ids in each file, which are distinct."""
+    ids = {}
+    for number, name in enumerate(names):
+        (path := folder / name).parent.mkdir(parents=True, exist_ok=True)
+        if (writer := WRITERS.get(path.suffix[1:])) is None:
+            path.write_bytes(encode(picture(8, 8), "PNG"))
+        else:
+            ids[name] = list(range(number * rows, (number + 1) * rows))
+            writer(pd.DataFrame({"id": ids[name], "text": [f"row {row}" for row in ids[name]]}), path)
+    return ids
+
+
+def named(names, suffix):
+    return [f"{name}.{suffix}" for name in names.split()]
+
+
+@pytest.mark.parametrize("suffix", WRITERS)
+@pytest.mark.parametrize(
+    ("names", "split"),
+    [
+        ("en/train en/test fr/train fr/test", "train"),
+        ("cola/train-0 sst2/train-0", "train"),
+        ("fold0/train fold0/val fold1/train fold1/val", "train"),
+        ("train train_folds test", "train"),
+        ("raw/reviews processed/reviews", None),
+        ("v1/rows v2/rows", None),
+        (f"snapshots/{'a' * 40}/rows snapshots/{'b' * 40}/rows", None),
+        ("reviews reviews_clean", None),
+        ("reviews_v1 reviews_v2", None),
+        ("2020 2021 all", None),
+    ],
+)
+def test_versions_of_a_dataset_are_not_joined(tmp_path, names, split, suffix):
+    ids = write(tmp_path, *named(names, suffix))
+    with pytest.raises(fl.UsageError, match="may be versions of the same records"):
+        fl.open(tmp_path, split=split)
+    assert sorted(values_of(fl.open(f"{tmp_path}/**/*.{suffix}"))) == list(range(2 * len(ids)))
+
+
+@pytest.mark.parametrize("suffix", WRITERS)
+@pytest.mark.parametrize(
+    ("names", "split"),
+    [
+        ("train/chunk1/example_train_0 train/chunk2/example_train_0", "train"),
+        ("train train_2 train_part3", "train"),
+        ("en/a fr/a", None),
+        ("2020/01 2020/02 2021/01", None),
+        ("large medium small", None),
+        ("sample_0 sample_1", None),
+        ("kind=raw/0 kind=all/0", None),
+        ("final/a final/b", None),
+    ],
+)
+def test_parts_of_a_dataset_are_joined(tmp_path, names, split, suffix):
+    ids = write(tmp_path, *named(names, suffix))
+    assert sorted(values_of(fl.open(tmp_path, split=split))) == list(range(2 * len(ids)))
+
+
+@pytest.mark.parametrize("suffix", WRITERS)
+@pytest.mark.parametrize("pictures", ["assets/a.png", "banner.png", "plots/1.png plots/2.png", "loss_curve.png"])
+def test_the_pictures_of_a_readme_do_not_hide_the_records(tmp_path, pictures, suffix):
+    (ids,) = write(tmp_path, f"data/rows.{suffix}", *pictures.split()).values()
+    assert values_of(fl.open(tmp_path)) == ids
+
+
+def test_pictures_with_such_names_open_if_there_is_nothing_else(tmp_path):
+    write(tmp_path, "logo/1.png", "banner/logo.png", "plots/3.png")
+    assert len(fl.open(tmp_path)) == 3
+    write(tmp_path / "only", "logo_1.png", "logo_2.png")
+    assert len(fl.open(tmp_path / "only")) == 2
+
+
+def test_a_numbered_set_in_two_formats_is_refused(tmp_path):
+    ids = write(tmp_path, "day1.csv", "day2.parquet")
+    with pytest.raises(fl.UsageError, match="of two formats"):
+        fl.open(tmp_path)
+    assert values_of(fl.open(tmp_path, format="csv")) == ids["day1.csv"]
+
+
+def test_the_same_table_in_two_formats_is_read_once(tmp_path):
+    write(tmp_path, "day1.csv", "day1.parquet", rows=5000)
+    assert len(fl.open(tmp_path)) == 5000
+
+
+def test_a_small_file_does_not_hide_a_large_table(tmp_path):
+    write(tmp_path, "scores.parquet")
+    write(tmp_path, "reviews.csv", rows=20_000)
+    with pytest.raises(fl.UsageError, match=r"'scores\.parquet' and 'reviews\.csv'"):
+        fl.open(tmp_path)
+    assert len(fl.open(tmp_path, format="csv")) == 20_000
+
+
+@pytest.mark.parametrize("suffix", WRITERS)
+def test_converting_a_split_inside_its_folder_changes_nothing(tmp_path, suffix):
+    ids = write(tmp_path, *named("data/train data/test", suffix))
+    fl.convert(fl.open(tmp_path, split="train").take(1), tmp_path / "shards")
+    for split in ("train", "test"):
+        assert values_of(fl.open(tmp_path, split=split)) == ids[f"data/{split}.{suffix}"]
+
+
+def test_sparks_folders_are_splits(tmp_path):
+    ids = write(tmp_path, "train.parquet/part-0.parquet", "test.parquet/part-0.parquet")
+    assert values_of(fl.open(tmp_path, split="test")) == ids["test.parquet/part-0.parquet"]
+
+
+def test_a_numbered_test_folder_is_no_class(tmp_path):
+    write(tmp_path, "train/cat.0.png", "train/dog.0.png", "test1/1.png")
+    with pytest.raises(fl.UsageError, match="holds the splits"):
+        fl.open(tmp_path)
+    assert len(fl.open(tmp_path, split="train")) == 2
+
+
+def test_a_dataset_with_splits_is_no_class(tmp_path):
+    write(tmp_path, "en/train.csv", "en/test.csv", "en/1.png", "fr/train.csv", "fr/test.csv", "fr/1.png")
+    with pytest.raises(fl.UsageError, match="is no class, but a dataset"):
+        fl.open(tmp_path)
+
+
+def test_features_and_labels_are_not_stacked_as_rows(tmp_path):
+    pd.DataFrame({"id": [1], "a": [2], "b": [3]}).to_parquet(tmp_path / "features.parquet")
+    pd.DataFrame({"id": [1], "label": [0]}).to_parquet(tmp_path / "labels.parquet")
+    with pytest.raises(fl.DataError, match="has other columns"):
+        fl.open(tmp_path)
