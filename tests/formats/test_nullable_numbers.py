@@ -36,3 +36,9 @@ def test_nan_as_a_stand_in_makes_integers_floats(ages):
 def test_casting_nulls_asks_for_a_stand_in(ages):
     with pytest.raises(fl.UsageError, match="nulls="):
         list(fl.open(ages[0]).cast({"age": "float32"}))
+
+
+def test_a_function_may_pass_on_arrays_that_are_kept_as_objects():
+    rows = [[np.arange(2), np.arange(3)], None, [np.arange(4)]]
+    (batch,) = fl.from_arrays({"parts": rows}).map(lambda row: {"count": len(row["parts"] or ())}).batch(3)
+    assert batch["count"].tolist() == [2, 0, 1]

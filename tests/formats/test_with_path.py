@@ -81,5 +81,5 @@ def test_shards_have_paths_only_if_they_were_converted_with_them(folders, tmp_pa
     kept = fl.convert(folders[0].with_path(), tmp_path / "kept")
     assert kept.with_path()[0]["path"] == str(tmp_path / "a/cat/0.jpg")
     for dataset in fl.convert(folders[0], tmp_path / "lost"), fl.from_generator(lambda: [{"x": 1}]):
-        with pytest.raises(fl.UsageError, match=r"fl.convert\(fl.open\(folder\).with_path\(\)"):
+        with pytest.raises(fl.UsageError, match=r"call with_path\(\) before you convert"):
             dataset.with_path()

@@ -30,11 +30,13 @@ def rows_with_nulls(read: Callable[[Picks, Sequence[str]], Columns], names: Sequ
 
 
 def _holds_numbers(values: Any) -> bool:
-    first = next((value for value in values if value is not None and value != []), 0)
+    first = next((value for value in values if value is not None and (type(value) is not list or value)), 0)
     return _holds_numbers(first) if type(first) is list else type(first) in (int, float, bool)
 
 
 def _first_null(values: Any) -> int | None:
-    return next(
-        (row for row, value in enumerate(values) if value is None or (type(value) is list and None in value)), None
-    )
+    return next((row for row, value in enumerate(values) if _has_null(value)), None)
+
+
+def _has_null(value: Any) -> bool:
+    return any(item is None for item in value) if type(value) is list else value is None
