@@ -137,3 +137,12 @@ def test_features_and_labels_are_not_stacked_as_rows(tmp_path):
     pd.DataFrame({"id": [1], "label": [0]}).to_parquet(tmp_path / "labels.parquet")
     with pytest.raises(fl.DataError, match="has other columns"):
         fl.open(tmp_path)
+
+
+def test_the_hubs_splits_may_share_a_word(tmp_path):
+    files = {split: f"data/{split}-00000-of-00001.parquet" for split in ("train_sft", "train_gen", "test", "test_hard")}
+    ids = write(tmp_path, *files.values())
+    with pytest.raises(fl.UsageError, match="holds the splits 'train_gen', 'train_sft'"):
+        fl.open(tmp_path, split="train")
+    for split, name in files.items():
+        assert values_of(fl.open(tmp_path, split=split)) == ids[name]

@@ -13,6 +13,7 @@ SPLITS = {
     **dict.fromkeys(("test", "testing"), "test"),
 }
 _SPLIT_WORD = re.compile(rf"(?<![a-z])(?:{'|'.join(SPLITS)})(?![a-z])")
+_HUB_FILE = re.compile(rf"((?:{'|'.join(SPLITS)})(?:_[a-z]+)*)-[0-9]{{5}}-of-[0-9]{{5}}[-.]")
 
 
 def split_words(name: str) -> list[str]:
@@ -44,6 +45,11 @@ def splits_named(names: Sequence[str]) -> list[set[str]]:
             for own in words:
                 own.pop(end)
     return [set(own) for own in words]
+
+
+def hub_split(name: str) -> str:
+    """The split of a file that is named as the Hugging Face Hub names them, such as "train_sft". Otherwise empty."""
+    return match[1] if (match := _HUB_FILE.match(name)) else ""
 
 
 def shared_classes(splits: Mapping[str, Collection[str]]) -> list[str]:

@@ -19,7 +19,7 @@ from feedline.formats.common.listing import MAX_DEPTH, Listing, VirtualPath, lis
 from feedline.formats.common.nested_outputs import is_marked
 from feedline.formats.common.numbered_sets import check_sets
 from feedline.formats.common.splits import SPLITS as SPLITS
-from feedline.formats.common.splits import is_named_for, splits_named
+from feedline.formats.common.splits import hub_split, is_named_for, splits_named
 from feedline.formats.common.suffixes import TABLES, plain_stem, suffix_of, without_numbers
 from feedline.formats.files.kinds import kind_of
 from feedline.storage.cache.indexes import IndexCache
@@ -145,7 +145,7 @@ class Target:
         """The files of the split. Raises unless a folder's are one dataset, and the whole of it."""
         if not files:
             raise DataError(f"{self} holds no files of records")
-        own = self.of_split(files)
+        own = self._of_one_hub_split(self.of_split(files))
         check_sets(self.unnamed(own), is_converted)
         if self.is_folder:
             check_one_dataset(self.path, [self._name_of(path) for path in own])
@@ -197,6 +197,15 @@ class Target:
         if not any(fits):
             raise UsageError(f"{self} has no split {self.split!r}" + (f", only {quoted(present)}" if present else ""))
         return list(compress(files, fits))
+
+    def _of_one_hub_split(self, files: list[Path]) -> list[Path]:
+        """On the Hugging Face Hub, "train", "train_sft" and "train_gen" are three splits."""
+        splits = [hub_split(path.name) for path in files]
+        if not (self.is_folder and all(splits) and len(set(splits)) > 1):
+            return files
+        if self.split not in splits:
+            raise self.choice_of(sorted(set(splits)))
+        return [path for path, split in zip(files, splits, strict=True) if split == self.split]
 
     def in_split_folder(self) -> Target:
         """The target for the subfolder that is named after `split`, or this one if there is none."""
