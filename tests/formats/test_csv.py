@@ -76,12 +76,12 @@ def test_every_form_gives_the_records(tmp_path, name):
         (["1", str(2**64 - 1)], "uint64", [1, 2**64 - 1]),
         (["1", ".5", "2.", "-1E-3", "-inf", "Infinity"], "float64", [1, 0.5, 2, -0.001, -float("inf"), float("inf")]),
         ([str(2**53), " 0.5 "], "float64", [2**53, 0.5]),
-        (["1", "", "NA"], "object", [1, None, None]),
+        (["1", "", "NA", " "], "object", [1, None, None, None]),
         (["a", "", "NA"], "object", ["a", None, "NA"]),
         (["", ""], "object", [None, None]),
         *(
             (["1", odd], "text", ["1", odd])
-            for odd in ("01", "+1", str(2**64), str(-(2**63) - 1), "1e", "-", ".", " ", "0x1f", "true", "1e9999")
+            for odd in ("01", "+1", str(2**64), str(-(2**63) - 1), "1e", "-", ".", "0x1f", "true", "1e9999")
         ),
         *(([other, str(big)], "text", [other, str(big)]) for other, big in (("0.5", 2**53 + 1), ("-1", 2**63))),
     ],

@@ -42,3 +42,9 @@ def test_a_function_may_pass_on_arrays_that_are_kept_as_objects():
     rows = [[np.arange(2), np.arange(3)], None, [np.arange(4)]]
     (batch,) = fl.from_arrays({"parts": rows}).map(lambda row: {"count": len(row["parts"] or ())}).batch(3)
     assert batch["count"].tolist() == [2, 0, 1]
+
+
+def test_a_lone_space_among_numbers_is_a_null(tmp_path):
+    (tmp_path / "churn.csv").write_text("id,name,charges\n1,Ann,29.85\n2, , \n3,Bo,3\n")
+    (batch,) = fl.open(tmp_path / "churn.csv", columns=["name", "charges"]).batch(3)
+    assert batch == {"name": ["Ann", " ", "Bo"], "charges": [29.85, None, 3]}

@@ -1,5 +1,7 @@
 """A folder as users have it opens as one whole dataset, or says which parts it could mean."""
 
+import re
+
 import pandas as pd
 import pytest
 from helpers import encode, picture, values_of
@@ -35,7 +37,7 @@ def named(names, suffix):
     ("names", "split"),
     [
         ("en/train en/test fr/train fr/test", "train"),
-        ("cola/train-0 sst2/train-0", "train"),
+        ("cola/train-0 cola/val-0 sst2/train-0", "train"),
         ("fold0/train fold0/val fold1/train fold1/val", "train"),
         ("train train_folds test", "train"),
         ("raw/reviews processed/reviews", None),
@@ -44,12 +46,16 @@ def named(names, suffix):
         ("reviews reviews_clean", None),
         ("reviews_v1 reviews_v2", None),
         ("2020 2021 all", None),
+        ("train-v1.1 train-v2.0 dev-v1.1", "train"),
+        ("wiki-2/train-0 wiki-2/test-0 wiki-103/train-1", "train"),
+        ("10k/train-0 100k/train-1", "train"),
     ],
 )
 def test_versions_of_a_dataset_are_not_joined(tmp_path, names, split, suffix):
     ids = write(tmp_path, *named(names, suffix))
-    with pytest.raises(fl.UsageError, match="may be versions of the same records"):
+    with pytest.raises(fl.UsageError, match="may be versions of the same records") as refusal:
         fl.open(tmp_path, split=split)
+    assert values_of(eval(re.search(r"fl\.open\(.*?\)", str(refusal.value))[0])) in ids.values()
     assert sorted(values_of(fl.open(f"{tmp_path}/**/*.{suffix}"))) == list(range(2 * len(ids)))
 
 
@@ -60,6 +66,9 @@ def test_versions_of_a_dataset_are_not_joined(tmp_path, names, split, suffix):
         ("train/chunk1/example_train_0 train/chunk2/example_train_0", "train"),
         ("train train_2 train_part3", "train"),
         ("en/a fr/a", None),
+        ("data/python/train-0 data/java/train-0", "train"),
+        (f"{'a' * 40} {'b' * 40}", None),
+        ("AAPL ALL BA C DIS F GE HD IBM", None),
         ("2020/01 2020/02 2021/01", None),
         ("large medium small", None),
         ("sample_0 sample_1", None),
@@ -73,7 +82,7 @@ def test_parts_of_a_dataset_are_joined(tmp_path, names, split, suffix):
 
 
 @pytest.mark.parametrize("suffix", WRITERS)
-@pytest.mark.parametrize("pictures", ["assets/a.png", "banner.png", "plots/1.png plots/2.png", "loss_curve.png"])
+@pytest.mark.parametrize("pictures", ["assets/a.png", "a.png", "plots/1.png plots/2.png", "my_loss.png card.png"])
 def test_the_pictures_of_a_readme_do_not_hide_the_records(tmp_path, pictures, suffix):
     (ids,) = write(tmp_path, f"data/rows.{suffix}", *pictures.split()).values()
     assert values_of(fl.open(tmp_path)) == ids
@@ -84,6 +93,36 @@ def test_pictures_with_such_names_open_if_there_is_nothing_else(tmp_path):
     assert len(fl.open(tmp_path)) == 3
     write(tmp_path / "only", "logo_1.png", "logo_2.png")
     assert len(fl.open(tmp_path / "only")) == 2
+
+
+@pytest.mark.parametrize("pictures", ["nike/logo.png puma/logo.png", "logo_1.png logo_2.png", "cat.png dog.png"])
+def test_a_few_pictures_that_are_a_dataset_are_not_hidden_by_a_table(tmp_path, pictures):
+    write(tmp_path, "notes.csv", *pictures.split())
+    assert "image" in fl.open(tmp_path).schema
+
+
+def write_tfrecords(folder, *names):
+    fl.convert({"id": [7]}, folder / ".one", format="tfrecord")
+    (one,) = (folder / ".one").glob("*.tfrecord")
+    for name in names:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(one.read_bytes())
+
+
+def test_indexes_and_logs_are_not_records(tmp_path):
+    write_tfrecords(tmp_path, "train-0", "train-1")
+    (tmp_path / "idx_files").mkdir()
+    (tmp_path / "idx_files/train-0").write_text("0 33\n")
+    assert values_of(fl.open(tmp_path)) == [7, 7]
+    write_tfrecords(tmp_path / "project", "runs/first/events.out.tfevents.17.host")
+    ids = write(tmp_path / "project", "rows.csv")
+    assert values_of(fl.open(tmp_path / "project")) == ids["rows.csv"]
+
+
+def test_a_file_whose_split_is_unclear_is_not_left_out(tmp_path):
+    write_tfrecords(tmp_path, "train0a.tfrecord", "trainAb.tfrecord", "test0a.tfrecord")
+    with pytest.raises(fl.UsageError, match="trainAb"):
+        fl.open(tmp_path, split="train")
 
 
 def test_a_numbered_set_in_two_formats_is_refused(tmp_path):

@@ -45,6 +45,13 @@ def test_a_delta_table_has_its_current_rows_after_each_change(tmp_path, partitio
         check(tmp_path)
 
 
+@pytest.mark.parametrize(("before", "after"), [([], ["place"]), (["place"], [])])
+def test_a_delta_table_may_have_been_partitioned_anew(tmp_path, before, after):
+    deltalake.write_deltalake(tmp_path, rows(0, 8), partition_by=before)
+    deltalake.write_deltalake(tmp_path, rows(8, 13), mode="overwrite", partition_by=after, schema_mode="overwrite")
+    check(tmp_path)
+
+
 def test_a_partition_and_a_change_feed_of_a_delta_table(tmp_path):
     feed = {"delta.enableChangeDataFeed": "true"}
     deltalake.write_deltalake(tmp_path, rows(0, 12), partition_by=["place"], configuration=feed)

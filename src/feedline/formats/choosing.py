@@ -14,7 +14,8 @@ from feedline.formats.common.splits import is_named_for, pattern_of
 from feedline.formats.common.target import SIDECARS, Target, path_in
 from feedline.formats.files.archived_folders import folder_in, is_archive, wrapped_by
 from feedline.formats.files.archives import ArchivePath
-from feedline.formats.files.folders import has_only_illustrations, names_in
+from feedline.formats.files.folders import names_in
+from feedline.formats.files.illustrations import has_only_illustrations
 from feedline.formats.files.kinds import AUDIO, KINDS, VIDEO
 from feedline.formats.files.layouts import split_folders
 from feedline.formats.files.lists import is_manifest

@@ -26,8 +26,7 @@ def open(target: Target, columns: Sequence[str] | None = None, nulls: Mapping[st
     from feedline.formats.arrow.tables import Tables
 
     found = _with_data_files(target)
-    paths = found.checked(current_files(found, found.matching(_fits) or found.files))
-    return Tables(Parquet(), target, paths, columns, nulls)
+    return Tables(Parquet(), target, current_files(found, found.matching(_fits) or found.files), columns, nulls)
 
 
 def _with_data_files(target: Target) -> Target:

@@ -21,7 +21,7 @@ _ADVICE = "export its rows with its own library, and open that"
 
 
 def current_files(target: Target, files: list[Path]) -> list[Path]:
-    """Of the files that were found in folders, those that their tables still hold."""
+    """The files to read, given those that were found: without any that their tables have replaced."""
     unnamed, current = set(target.unnamed(files)), dict[Path, set[Path] | None]()
     kept: list[Path] = []
     for folder, group in groupby(files, lambda path: path.parent if path in unnamed else None):
@@ -30,9 +30,12 @@ def current_files(target: Target, files: list[Path]) -> list[Path]:
         own = None if folder is None else current[root]
         kept += [path for path in group if own is None or path in own]
     for listed in filter(None, current.values()) if target.is_folder else ():
-        for lost in sorted(path for path in listed.difference(kept) if str(path).startswith(f"{target.path}/")):
-            raise DataError(f"{lost} is missing or is not Parquet, though its table's log lists it")
-    return kept
+        for path in sorted(path for path in listed.difference(kept) if str(path).startswith(f"{target.path}/")):
+            if not path.is_file():
+                raise DataError(f"{path} is missing, though its table's log lists it")
+            kept.append(path)
+    # A log says which files make its table, whatever else lies there.
+    return target.of_split(kept) if kept and current.get(target.path) else target.checked(kept)
 
 
 def _table_of(folder: Path) -> Path:

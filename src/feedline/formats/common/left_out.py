@@ -1,5 +1,6 @@
 """Notices that a folder has records besides the files that a format found in it."""
 
+import re
 from collections import deque
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -36,6 +37,8 @@ def first_further_down(own: list[Path], others: Mapping[Path, bool]) -> Path | N
     """A file like `own` in a folder that was not searched."""
     kinds = set(map(_kind_of_file, own))
     alike = (path for path, was_searched in others.items() if not was_searched and _kind_of_file(path) in kinds)
+    # DALI's indexes are often named exactly as their TFRecords are.
+    alike = (path for path in alike if path.suffix or not re.search("idx|index", path.parent.name))
     return next((path for path in alike if not converted_folders([path])), None)
 
 

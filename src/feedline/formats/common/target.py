@@ -148,7 +148,7 @@ class Target:
         own = self._of_one_hub_split(self.of_split(files))
         check_sets(self.unnamed(own), is_converted)
         if self.is_folder:
-            check_one_dataset(self.path, [self._name_of(path) for path in own])
+            check_one_dataset(self.path, [self._name_of(path) for path in own], self.split, len(own) < len(files))
             self._check_none_left_out(own, set(files))
         return own
 
@@ -196,6 +196,11 @@ class Target:
             fits = [own == {wanted} if alike else wanted in own for own in splits]
         if not any(fits):
             raise UsageError(f"{self} has no split {self.split!r}" + (f", only {quoted(present)}" if present else ""))
+        # YouTube-8M has "trainAb.tfrecord" beside "train0a.tfrecord", and nothing tells that from "trainer.tfrecord".
+        lengths = set(map(len, compress(names, fits))) if wanted else set()
+        for path, name, own in zip(files, names, words, strict=True):
+            if not own and len(name) in lengths and path.name.startswith(word):
+                raise UsageError(f"{self} has {name!r}, which may or may not be of {word!r}: open a glob of that split")
         return list(compress(files, fits))
 
     def _of_one_hub_split(self, files: list[Path]) -> list[Path]:
@@ -285,7 +290,8 @@ def may_hold_records(name: str) -> bool:
 def _files_in(folder: Path, depth: int) -> list[Path]:
     files, folders = listing(folder)
     own = [folder / name for name in sorted(filter(may_hold_records, files), key=natural_order)]
-    return own + [path for name in folders if depth for path in _files_in(folder / name, depth - 1)]
+    below = (path for name in folders if depth for path in _files_in(folder / name, depth - 1))
+    return own + [path for path in below if ".tfevents" not in path.name]  # TensorBoard's logs are TFRecords
 
 
 def path_in(entry: Any) -> Any:

@@ -1,6 +1,5 @@
 """A folder of files of one kind: flat, or with a subfolder for each class."""
 
-import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -26,12 +25,6 @@ from feedline.formats.files.source import Files
 
 #: With more images than this for each sound or video, a folder counts as one of images.
 MAX_COVERS_FOR_A_FILE = 4
-#: Pictures that illustrate a dataset or a run are at most this many, and they or their folders are named so.
-MAX_ILLUSTRATIONS = 32
-_ILLUSTRATION = re.compile(
-    r"(^|/)(assets|docs?|figs|figures?|notebooks|plots?|reports?|resources|static)/"
-    r"|(?<![a-z])(accuracy|banner|confusion|curves?|distribution|logo|loss|overview|pipeline|teaser)(?![a-z])[^/]*$"
-)
 
 
 @dataclass
@@ -105,15 +98,6 @@ def open_folder(
             check_no_dataset_within(folder, list(map(source.name, firsts)), classes)
     source.number_classes(filled, np.repeat(np.arange(len(filled)), list(counts.values())), classes)
     return source
-
-
-def has_only_illustrations(folder: Path) -> bool:
-    """Whether it has images, and they are such as come with a README, which must not hide its records."""
-    count = 0
-    for count, name in enumerate(names_in(IMAGE, folder), 1):
-        if count > MAX_ILLUSTRATIONS or not _ILLUSTRATION.search(name.lower()):
-            return False
-    return count > 0
 
 
 def _check_not_covers(folder: Path, images: int, others: Counter[Kind | None]) -> None:

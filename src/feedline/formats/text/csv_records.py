@@ -50,6 +50,8 @@ def _column(name: str, place: int, kinds: int, declared: Any, nulls: Mapping[str
     try:
         typed = typed_column(name, kind, nulls)
     except UsageError as error:
+        if not (isinstance(nulls[name], str) or pa.types.is_integer(kind)):
+            raise
         other = "text" if isinstance(nulls[name], str) else "float32"
         raise UsageError(f"{error}, or give the column another, as in types={{{name!r}: {other!r}}}") from None
     is_text = pa.types.is_large_string(typed.type)

@@ -26,7 +26,7 @@ CELLS, FIRST_START, FIRST_SIZE = range(2, 5)
 #: What may be wrong with a row.
 SOUND, WRONG_WIDTH, STRAY_QUOTE, REPEATS_FIRST = range(4)
 
-MISSING_WORDS = ("NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", "\\N")
+MISSING_WORDS = ("NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", "\\N", " ")
 TRUE_WORDS, FALSE_WORDS = ("true", "True", "TRUE"), ("false", "False", "FALSE")
 _FLOAT_WORDS = ("nan", "NaN", "NAN", "inf", "Inf", "INF", "-inf", "-Inf", "-INF", "Infinity")
 _KINDS = {MISSING: MISSING_WORDS, BOOL: TRUE_WORDS + FALSE_WORDS, FLOAT: _FLOAT_WORDS}
