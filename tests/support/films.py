@@ -1,5 +1,7 @@
 """Writes small videos, and decodes them the plain way: every frame, in turn."""
 
+import os
+from contextlib import suppress
 from fractions import Fraction
 from itertools import count
 
@@ -67,6 +69,8 @@ def write_video(
             setattr(stream.codec_context, name, value)
         if turn:
             stream.set_display_rotation(*turn)
+        if codec == "libsvtav1":
+            open_unprivileged(stream.codec_context)
         for pixels, tick in zip(scenes(frames, size, seed), count() if ticks is None else ticks, strict=False):
             frame = av.VideoFrame.from_ndarray(pixels, "rgb24")
             frame.pts, frame.time_base = int(tick), Fraction(1, 25)
@@ -77,6 +81,17 @@ def write_video(
                 container.mux(sound.encode(silence))
         container.mux(stream.encode())
     return path
+
+
+def open_unprivileged(encoder):
+    """As root, SVT-AV1 gives its threads and the caller real-time priority, which can freeze a machine of few cores."""
+    user = os.geteuid()
+    with suppress(OSError):
+        os.seteuid(user or 65534)
+    try:
+        encoder.open()
+    finally:
+        os.seteuid(user)
 
 
 def remux(source, path, first_packet=0, shift=0):
