@@ -47,13 +47,47 @@ def broadcast(builder: Any, value: Any, count: int = LANES) -> Any:
     return shuffle(builder, first, first, [0] * count)
 
 
-def interleaved(builder: Any, vectors: list[Any]) -> list[Any]:
-    """Every vector's first lane, then every second, and so on: zip the first half with the second, again and again."""
-    half = len(vectors) // 2
-    zips = [[side + lane // 2 + lane % 2 * LANES for lane in range(LANES)] for side in (0, LANES // 2)]
-    for _ in range(half.bit_length()):
-        vectors = [shuffle(builder, vectors[i], vectors[i + half], z) for i in range(half) for z in zips]
-    return vectors
+def cpu_has(context: Any, feature: str) -> bool:
+    return f"+{feature}" in context.codegen().magic_tuple()[2].split(",")
+
+
+def split(builder: Any, vector: Any, count: int) -> list[Any]:
+    """Into vectors of `count` lanes."""
+    return [shuffle(builder, vector, vector, [*range(at, at + count)]) for at in range(0, vector.type.count, count)]
+
+
+def joined(builder: Any, vectors: list[Any]) -> Any:
+    """End to end. Their number must be a power of 2."""
+    while len(vectors) > 1:
+        lanes = list(range(2 * vectors[0].type.count))
+        vectors = [shuffle(builder, a, b, lanes) for a, b in zip(vectors[::2], vectors[1::2], strict=True)]
+    return vectors[0]
+
+
+def interleaved(context: Any, builder: Any, vectors: list[Any]) -> list[Any]:
+    """Every vector's first lane, then every second, and so on. There are 4, 8 or 16 of them."""
+    if cpu_has(context, "avx512f"):  # it has any shuffle of two vectors as one instruction
+        half = len(vectors) // 2
+        zips = [[side + lane // 2 + lane % 2 * LANES for lane in range(LANES)] for side in (0, LANES // 2)]
+        for _ in range(half.bit_length()):
+            vectors = [shuffle(builder, vectors[i], vectors[i + half], z) for i in range(half) for z in zips]
+        return vectors
+    # Elsewhere only these shuffles are single instructions. LLVM makes eight times as many of the ones above.
+    pieces = []
+    for halves in zip(*(split(builder, vector, LANES // 2) for vector in vectors), strict=True):
+        squares = [_squares_transposed(builder, *halves[at : at + 4]) for at in range(0, len(halves), 4)]
+        rows = [square[row] for row in range(4) for square in squares]
+        for lanes in ([0, 1, 2, 3, 8, 9, 10, 11], [4, 5, 6, 7, 12, 13, 14, 15]):
+            pieces += [shuffle(builder, a, b, lanes) for a, b in zip(rows[::2], rows[1::2], strict=True)]
+    return [joined(builder, pieces[at : at + 2]) for at in range(0, len(pieces), 2)]
+
+
+def _squares_transposed(builder: Any, a: Any, b: Any, c: Any, d: Any) -> list[Any]:
+    """Four vectors of 8 lanes are two squares side by side. Each is transposed in its place."""
+    singly = [0, 8, 1, 9, 4, 12, 5, 13], [2, 10, 3, 11, 6, 14, 7, 15]
+    in_pairs = [0, 1, 8, 9, 4, 5, 12, 13], [2, 3, 10, 11, 6, 7, 14, 15]
+    zipped = [(shuffle(builder, a, b, lanes), shuffle(builder, c, d, lanes)) for lanes in singly]
+    return [shuffle(builder, upper, lower, lanes) for upper, lower in zipped for lanes in in_pairs]
 
 
 def call_on_floats(builder: Any, name: str, kind: Vector, args: Any) -> Any:

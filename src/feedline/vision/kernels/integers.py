@@ -12,7 +12,7 @@ from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
 
 from feedline.core.jit import call_llvm, intrinsic
-from feedline.core.vectors import LANES, broadcast, read, shuffle, write
+from feedline.core.vectors import LANES, broadcast, cpu_has, joined, read, shuffle, split, write
 from feedline.vision.kernels.simd import INTS, LANE_BYTES, VECTOR_BYTES, packed_levels
 
 SHORT_LANES = 2 * LANES
@@ -132,21 +132,36 @@ def store_levels(_: Any, array: Any, at: Any, vectors: Any) -> Any:
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
         levels = cgutils.unpack_tuple(builder, args[2])
-        (first, places), (second, _) = (_as_bytes(context, builder, levels[at : at + 4]) for at in (0, 4))
-        order = [n // 4 * VECTOR_BYTES + places[n % 4][lane] for lane in range(LANES) for n in range(len(levels))]
-        spare = [0] * LANES * (len(levels) == 3)
-        write(context, builder, array, args[0], args[1], shuffle(builder, first, second, order + spare))
+        groups = [_as_bytes(context, builder, levels[at : at + 4]) for at in range(0, len(levels), 4)]
+        # Without AVX-512, a shuffle of bytes is one instruction only if it stays within 16 of them.
+        lanes = LANES if cpu_has(context, "avx512bw") else 4
+        order = [
+            number // 4 * lanes * LANE_BYTES + lane // 4 * 16 + number % 4 * 4 + lane % 4
+            for lane in range(lanes)
+            for number in range(len(levels))
+        ]
+        spare = [0] * lanes * (len(levels) == 3)
+        for part, pieces in enumerate(zip(*(split(builder, group, lanes * LANE_BYTES) for group in groups), strict=True)):
+            at = builder.add(args[1], args[1].type(part * len(order)))
+            write(context, builder, array, args[0], at, shuffle(builder, pieces[0], pieces[-1], order + spare))
 
     return types.void(array, types.int64, vectors), emit
 
 
-def _as_bytes(context: Any, builder: Any, vectors: list[Any]) -> tuple[Any, list[list[int]]]:
-    """Up to four vectors, clipped to 0..255, as one of bytes. Also where each lane of each has gone."""
-    if not vectors or "+avx512bw" not in context.codegen().magic_tuple()[2].split(","):
-        places = [[lane * LANE_BYTES + number for lane in range(LANES)] for number in range(4)]
-        return builder.bitcast(packed_levels(builder, vectors), _BYTES), places
-    # These clip as they narrow, in a quarter of the instructions. The compiler does not find them by itself.
+def _as_bytes(context: Any, builder: Any, vectors: list[Any]) -> Any:
+    """Up to four vectors, clipped to 0..255, as one of bytes: four lanes of each in turn, and then the next four."""
     four = (vectors * 4)[:4]
-    shorts = [call_llvm(builder, "llvm.x86.avx512.packssdw.512", _SHORTS, *four[at : at + 2]) for at in (0, 2)]
-    places = [[lane // 4 * LANES + number * 4 + lane % 4 for lane in range(LANES)] for number in range(4)]
-    return call_llvm(builder, "llvm.x86.avx512.packuswb.512", _BYTES, *shorts), places
+    if not cpu_has(context, "avx2"):
+        order = [lane * LANE_BYTES + n for at in range(0, LANES, 4) for n in range(4) for lane in range(at, at + 4)]
+        packed = builder.bitcast(packed_levels(builder, four), _BYTES)
+        return shuffle(builder, packed, packed, order)
+    # These clip as they narrow, in a quarter of the instructions. The compiler does not find them by itself.
+    lanes, name = (LANES, "avx512.{}.512") if cpu_has(context, "avx512bw") else (LANES // 2, "avx2.{}")
+
+    def narrowed(instruction: str, a: Any, b: Any) -> Any:
+        result = ir.VectorType(ir.IntType(a.type.element.width // 2), 2 * a.type.count)
+        return call_llvm(builder, f"llvm.x86.{name.format(instruction)}", result, a, b)
+
+    pieces = zip(*(split(builder, vector, lanes) for vector in four), strict=True)
+    shorts = [(narrowed("packssdw", a, b), narrowed("packssdw", c, d)) for a, b, c, d in pieces]
+    return joined(builder, [narrowed("packuswb", *pair) for pair in shorts])

@@ -208,11 +208,11 @@ def transpose(_: Any, square: Any, out: Any, at: Any, stride: Any, rows: Any, st
         if out.dtype == types.uint8:  # with four bytes to a lane, there is a quarter as much to move
             levels = [builder.fptosi(vector, INTS) for vector in vectors]
             spans = [slice(at, at + LANE_BYTES) for at in range(0, LANES, LANE_BYTES)]
-            words = interleaved(builder, [packed_levels(builder, levels[span]) for span in spans])
+            words = interleaved(context, builder, [packed_levels(builder, levels[span]) for span in spans])
             quarters = [shuffle(builder, word, word, list(range(LANES))[span]) for word in words for span in spans]
             vectors = [builder.bitcast(quarter, ir.VectorType(_BYTE, LANES)) for quarter in quarters]
         else:
-            vectors = interleaved(builder, vectors)
+            vectors = interleaved(context, builder, vectors)
         last = builder.sub(row_count, _I64(1))
         rows = [builder.select(builder.icmp_signed("<", _I64(row), last), _I64(row), last) for row in range(LANES)]
         with builder.if_else(is_streamed) as branches:
