@@ -10,6 +10,7 @@ from numba import types
 from numba.extending import models, register_model
 
 from feedline.core.jit import call_llvm, intrinsic, pointer_to
+from feedline.core.kernel_cache import own_target
 
 LANES = 16
 _I32 = ir.IntType(32)
@@ -47,8 +48,8 @@ def broadcast(builder: Any, value: Any, count: int = LANES) -> Any:
     return shuffle(builder, first, first, [0] * count)
 
 
-def cpu_has(context: Any, feature: str) -> bool:
-    return f"+{feature}" in context.codegen().magic_tuple()[2].split(",")
+def cpu_has(feature: str) -> bool:
+    return f"+{feature}" in own_target().features
 
 
 def split(builder: Any, vector: Any, count: int) -> list[Any]:
@@ -64,9 +65,9 @@ def joined(builder: Any, vectors: list[Any]) -> Any:
     return vectors[0]
 
 
-def interleaved(context: Any, builder: Any, vectors: list[Any]) -> list[Any]:
+def interleaved(builder: Any, vectors: list[Any]) -> list[Any]:
     """Every vector's first lane, then every second, and so on. There are 4, 8 or 16 of them."""
-    if cpu_has(context, "avx512f"):  # it has any shuffle of two vectors as one instruction
+    if cpu_has("avx512f"):  # it has any shuffle of two vectors as one instruction
         half = len(vectors) // 2
         zips = [[side + lane // 2 + lane % 2 * LANES for lane in range(LANES)] for side in (0, LANES // 2)]
         for _ in range(half.bit_length()):

@@ -108,7 +108,7 @@ def transpose(_: Any, array: Any, at: Any, stride: Any, rows: Any, out: Any, out
         for row in range(LANES):
             offset = call_llvm(builder, "llvm.smin.i64", _I64, builder.mul(_I64(row), step), last)
             vectors.append(read(context, builder, array, source, builder.add(start, offset)))
-        for row, vector in enumerate(interleaved(context, builder, vectors)):
+        for row, vector in enumerate(interleaved(builder, vectors)):
             write(context, builder, out, target, builder.add(out_start, builder.mul(_I64(row), out_step)), vector)
 
     return types.void(array, types.int64, types.int64, types.int64, out, types.int64, types.int64), emit

@@ -9,9 +9,15 @@ import numpy as np
 
 from feedline.core.jit import helper, inlined, prefetch
 from feedline.core.ragged import Array
-from feedline.core.vectors import LANES
 from feedline.vision.jpeg.idct import MIDDLE_LEVEL
-from feedline.vision.kernels.integers import SHORT_LANES, load_integers, load_shorts, store_levels, store_shorts
+from feedline.vision.kernels.integers import (
+    INT_LANES,
+    SHORT_LANES,
+    load_integers,
+    load_shorts,
+    store_levels,
+    store_shorts,
+)
 from feedline.vision.kernels.simd import RGB
 
 #: A large box is not in the CPU's cache, and a store must first fetch its line.
@@ -33,7 +39,7 @@ def upsample(
     `far` is that other's row. The rounding alternates between neighbours, so that it has no drift.
     """
     if across != 2:
-        for x in range(0, count, LANES):
+        for x in range(0, count, INT_LANES):
             own = load_integers(near, x)
             if down == 2:
                 store_levels(out, x, (level_down(blend(own, load_integers(far, x)), is_lower),))
@@ -75,7 +81,7 @@ def level_across(own: Any, other: Any, bias: int) -> Any:
 
 @helper
 def to_rgb(first: Array, second: Array, third: Array, is_ycbcr: bool, count: int, out: Array) -> None:
-    for x in range(0, count, LANES):
+    for x in range(0, count, INT_LANES):
         prefetch(np.int64(out.ctypes.data) + RGB * x + _PREFETCH_AHEAD)
         planes = load_integers(first, x), load_integers(second, x), load_integers(third, x)
         store_levels(out, RGB * x, from_ycbcr(planes[0], planes[1], planes[2]) if is_ycbcr else planes)

@@ -1,4 +1,4 @@
-"""The inverse cosine transform of LANES blocks at once, one in each lane, so that nothing is ever transposed.
+"""The inverse cosine transform of INT_LANES blocks at once, one in each lane, so that nothing is ever transposed.
 
 It is the algorithm of Loeffler, Ligtenberg and Moschytz, with libjpeg's precision and rounding, and so its pixels.
 """
@@ -10,10 +10,16 @@ import numpy as np
 
 from feedline.core.jit import helper, inlined
 from feedline.core.ragged import Array
-from feedline.core.vectors import LANES
 from feedline.vision.jpeg.header import BLOCK_SIDE
 from feedline.vision.jpeg.huffman import CODED_ORDER, in_strip
-from feedline.vision.kernels.integers import bits_of_any, load_integers, store_integers, store_levels, take_integers
+from feedline.vision.kernels.integers import (
+    INT_LANES,
+    bits_of_any,
+    load_integers,
+    store_integers,
+    store_levels,
+    take_integers,
+)
 
 CONSTANT_BITS = 13
 #: The precision that the first pass keeps for the second. The two together also multiply by 8.
@@ -52,13 +58,15 @@ _REDUCING = np.array(
 
 
 @helper
-def transform_strip(strips: Array, start: int, quanta: Array, between: Array, out: Array, at: int, stride: int) -> bool:
-    """Write a strip's blocks side by side as 8 rows of `out`, and clear the strip. False if libjpeg might differ."""
+def transform_blocks(
+    strips: Array, start: int, quanta: Array, between: Array, out: Array, at: int, stride: int
+) -> bool:
+    """Write INT_LANES blocks side by side as 8 rows of `out`, and clear them. False if libjpeg may differ."""
     bits = load_integers(strips, start) * 0
     for x in range(BLOCK_SIDE):
         column = inverse(eight_of(_dequantized, (strips, start, quanta, x)), DOWN_BIAS, DOWN_BITS)
         for y in range(BLOCK_SIDE):
-            store_integers(between, (y * BLOCK_SIDE + x) * LANES, column[y])
+            store_integers(between, (y * BLOCK_SIDE + x) * INT_LANES, column[y])
             bits = bits | (column[y] + MOST_BETWEEN)
     for y in range(BLOCK_SIDE):
         store_levels(out, at + y * stride, inverse(eight_of(_in_row, (between, y)), ACROSS_BIAS, ACROSS_BITS))
@@ -66,16 +74,16 @@ def transform_strip(strips: Array, start: int, quanta: Array, between: Array, ou
 
 
 @helper
-def reduce_strip(
+def reduce_blocks(
     strips: Array, start: int, quanta: Array, between: Array, out: Array, at: int, stride: int, halvings: int
 ) -> None:
-    """`transform_strip` at a half, a quarter or an eighth of the size."""
+    """`transform_blocks` at a half, a quarter or an eighth of the size."""
     side = BLOCK_SIDE >> halvings
     for x in range(BLOCK_SIDE):
         column = eight_of(_dequantized, (strips, start, quanta, x))
         for y in range(side):
             mean = _reduced(column, side + y, DOWN_BIAS, DOWN_BITS, halvings)
-            store_integers(between, (y * BLOCK_SIDE + x) * LANES, mean)
+            store_integers(between, (y * BLOCK_SIDE + x) * INT_LANES, mean)
     for y in range(side):
         row, place, last = eight_of(_in_row, (between, y)), at + y * stride, 2 * side - 1
         a = _reduced(row, side, ACROSS_BIAS, ACROSS_BITS, halvings)
@@ -105,7 +113,7 @@ def _dequantized(y: int, strips: Array, start: int, quanta: Array, x: int) -> An
 
 @inlined
 def _in_row(x: int, between: Array, y: int) -> Any:
-    return load_integers(between, (y * BLOCK_SIDE + x) * LANES)
+    return load_integers(between, (y * BLOCK_SIDE + x) * INT_LANES)
 
 
 @inlined

@@ -18,8 +18,10 @@ from feedline.vision.jpeg.header import (
 from feedline.vision.jpeg.huffman import (
     NATURAL_ORDER,
     STRIP,
+    in_strips,
 )
-from feedline.vision.jpeg.idct import reduce_strip, transform_strip
+from feedline.vision.jpeg.idct import reduce_blocks, transform_blocks
+from feedline.vision.kernels.integers import INT_LANES
 from feedline.vision.kernels.simd import RGB
 
 #: Each plane keeps its latest rows: two MCUs' worth, since a pixel's chroma blends with the next row's.
@@ -108,11 +110,11 @@ def write_rows(
         y = (row if component else row * lumas + block_row) * BLOCK_SIDE >> halvings
         width = (area.stop - area.first) * (BLOCK_SIDE if component else header.mcu_width)
         quanta, at = planes.quanta[component * BLOCK_SIZE :], _line_start(planes, component, y)
-        for strip in range(-(-width // STRIP_WIDTH)):
-            start, place = (block_row * area.strips + strip) * STRIP, at + (strip * STRIP_WIDTH >> halvings)
+        for block in range(0, width // BLOCK_SIDE, INT_LANES):
+            start, place = block_row * area.strips * STRIP + in_strips(block), at + (block * BLOCK_SIDE >> halvings)
             if halvings:
-                reduce_strip(strips, start, quanta, planes.between, planes.rings, place, planes.stride, halvings)
-            elif not transform_strip(strips, start, quanta, planes.between, planes.rings, place, planes.stride):
+                reduce_blocks(strips, start, quanta, planes.between, planes.rings, place, planes.stride, halvings)
+            elif not transform_blocks(strips, start, quanta, planes.between, planes.rings, place, planes.stride):
                 return False
     # With subsampled chroma, the last row of pixels waits for the next row of MCUs.
     height = header.mcu_height >> header.halvings

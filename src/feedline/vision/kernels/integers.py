@@ -1,4 +1,4 @@
-"""Sixteen int32 lanes, or thirty-two int16 lanes, as one Numba value with Python's operators.
+"""One register of int32 lanes, or thirty-two int16 lanes, as one Numba value with Python's operators.
 
 A plain integer stands for itself in every lane.
 """
@@ -12,10 +12,13 @@ from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
 
 from feedline.core.jit import call_llvm, intrinsic
-from feedline.core.vectors import LANES, broadcast, cpu_has, joined, read, shuffle, split, write
-from feedline.vision.kernels.simd import INTS, LANE_BYTES, VECTOR_BYTES, packed_levels
+from feedline.core.vectors import LANES, broadcast, cpu_has, read, shuffle, write
+from feedline.vision.kernels.simd import LANE_BYTES, VECTOR_BYTES, packed_levels
 
+#: The inverse transform has a dozen values at once, which fit the registers only if each takes one.
+INT_LANES = LANES if cpu_has("avx512bw") else LANES // 2
 SHORT_LANES = 2 * LANES
+_INTS = ir.VectorType(ir.IntType(32), INT_LANES)
 _SHORTS, _BYTES = ir.VectorType(ir.IntType(16), SHORT_LANES), ir.VectorType(ir.IntType(8), VECTOR_BYTES)
 _INSTRUCTIONS = {
     operator.add: "add",
@@ -31,9 +34,9 @@ class _IntegersType(types.Type):  # type: ignore[misc]
     pass
 
 
-_integers, _shorts = _IntegersType(f"int32x{LANES}"), _IntegersType(f"int16x{SHORT_LANES}")
+_integers, _shorts = _IntegersType(f"int32x{INT_LANES}"), _IntegersType(f"int16x{SHORT_LANES}")
 register_model(_IntegersType)(
-    lambda manager, kind: models.PrimitiveModel(manager, kind, INTS if kind == _integers else _SHORTS)
+    lambda manager, kind: models.PrimitiveModel(manager, kind, _INTS if kind == _integers else _SHORTS)
 )
 
 
@@ -80,13 +83,13 @@ def store_shorts(_: Any, array: Any, at: Any, vector: Any) -> Any:
 
 @intrinsic
 def load_integers(_: Any, array: Any, at: Any) -> Any:
-    """`array[at:at + LANES]` of a flat uint8, int16 or int32 array."""
+    """`array[at:at + INT_LANES]` of a flat uint8, int16 or int32 array."""
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        items = read(context, builder, array, args[0], args[1], LANES)
+        items = read(context, builder, array, args[0], args[1], INT_LANES)
         if array.dtype == types.int32:
             return items
-        return (builder.sext if array.dtype.signed else builder.zext)(items, INTS)
+        return (builder.sext if array.dtype.signed else builder.zext)(items, _INTS)
 
     return _integers(array, types.int64), emit
 
@@ -96,9 +99,9 @@ def take_integers(_: Any, array: Any, at: Any) -> Any:
     """`load_integers` from an int16 array, which leaves zeros behind."""
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        items = read(context, builder, array, args[0], args[1], LANES)
+        items = read(context, builder, array, args[0], args[1], INT_LANES)
         write(context, builder, array, args[0], args[1], items.type(None))
-        return builder.sext(items, INTS)
+        return builder.sext(items, _INTS)
 
     return _integers(array, types.int64), emit
 
@@ -118,7 +121,7 @@ def bits_of_any(_: Any, vector: Any) -> Any:
     """The bitwise or of the lanes."""
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        return call_llvm(builder, f"llvm.vector.reduce.or.v{LANES}i32", INTS.element, args[0])
+        return call_llvm(builder, f"llvm.vector.reduce.or.v{INT_LANES}i32", _INTS.element, args[0])
 
     return types.int32(_integers), emit
 
@@ -132,36 +135,31 @@ def store_levels(_: Any, array: Any, at: Any, vectors: Any) -> Any:
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
         levels = cgutils.unpack_tuple(builder, args[2])
-        groups = [_as_bytes(context, builder, levels[at : at + 4]) for at in range(0, len(levels), 4)]
-        # Without AVX-512, a shuffle of bytes is one instruction only if it stays within 16 of them.
-        lanes = LANES if cpu_has(context, "avx512bw") else 4
+        groups = [_as_bytes(builder, levels[at : at + 4]) for at in range(0, len(levels), 4)]
         order = [
-            number // 4 * lanes * LANE_BYTES + lane // 4 * 16 + number % 4 * 4 + lane % 4
-            for lane in range(lanes)
+            (number // 4 * INT_LANES + lane // 4 * 4 + number % 4) * LANE_BYTES + lane % 4
+            for lane in range(INT_LANES)
             for number in range(len(levels))
         ]
-        spare = [0] * lanes * (len(levels) == 3)
-        for part, pieces in enumerate(zip(*(split(builder, group, lanes * LANE_BYTES) for group in groups), strict=True)):
-            at = builder.add(args[1], args[1].type(part * len(order)))
-            write(context, builder, array, args[0], at, shuffle(builder, pieces[0], pieces[-1], order + spare))
+        # Without AVX-512, bytes move slowly between the halves of a register, so each half is written by itself.
+        size = len(order) // 2 if len(levels) == 3 and INT_LANES < LANES else len(order)
+        for start in range(0, len(order), size):
+            spare = [order[start]] * (size // 3) * (len(levels) == 3)
+            items = shuffle(builder, groups[0], groups[-1], order[start : start + size] + spare)
+            write(context, builder, array, args[0], builder.add(args[1], args[1].type(start)), items)
 
     return types.void(array, types.int64, vectors), emit
 
 
-def _as_bytes(context: Any, builder: Any, vectors: list[Any]) -> Any:
+def _as_bytes(builder: Any, vectors: list[Any]) -> Any:
     """Up to four vectors, clipped to 0..255, as one of bytes: four lanes of each in turn, and then the next four."""
-    four = (vectors * 4)[:4]
-    if not cpu_has(context, "avx2"):
-        order = [lane * LANE_BYTES + n for at in range(0, LANES, 4) for n in range(4) for lane in range(at, at + 4)]
-        packed = builder.bitcast(packed_levels(builder, four), _BYTES)
+    a, b, c, d = (vectors * 4)[:4]
+    shorts, levels = (ir.VectorType(ir.IntType(bits), INT_LANES * 32 // bits) for bits in (16, 8))
+    if not cpu_has("avx2"):
+        order = [lane * LANE_BYTES + n for at in range(0, INT_LANES, 4) for n in range(4) for lane in range(at, at + 4)]
+        packed = builder.bitcast(packed_levels(builder, [a, b, c, d]), levels)
         return shuffle(builder, packed, packed, order)
     # These clip as they narrow, in a quarter of the instructions. The compiler does not find them by itself.
-    lanes, name = (LANES, "avx512.{}.512") if cpu_has(context, "avx512bw") else (LANES // 2, "avx2.{}")
-
-    def narrowed(instruction: str, a: Any, b: Any) -> Any:
-        result = ir.VectorType(ir.IntType(a.type.element.width // 2), 2 * a.type.count)
-        return call_llvm(builder, f"llvm.x86.{name.format(instruction)}", result, a, b)
-
-    pieces = zip(*(split(builder, vector, lanes) for vector in four), strict=True)
-    shorts = [(narrowed("packssdw", a, b), narrowed("packssdw", c, d)) for a, b, c, d in pieces]
-    return joined(builder, [narrowed("packuswb", *pair) for pair in shorts])
+    name = "llvm.x86.avx512.{}.512" if INT_LANES == LANES else "llvm.x86.avx2.{}"
+    pairs = [call_llvm(builder, name.format("packssdw"), shorts, *pair) for pair in ((a, b), (c, d))]
+    return call_llvm(builder, name.format("packuswb"), levels, *pairs)

@@ -44,16 +44,18 @@ def _narrowed(builder: Any, dtype: Any, vector: Any) -> Any:
 
 
 def _clipped_to_levels(builder: Any, integers: Any) -> Any:
+    kind = integers.type
     for name, bound in (("smax", 0), ("smin", 255)):
-        integers = call_llvm(builder, f"llvm.{name}.v{LANES}i32", INTS, integers, INTS([bound] * LANES))
+        integers = call_llvm(builder, f"llvm.{name}.v{kind.count}i32", kind, integers, kind([bound] * kind.count))
     return integers
 
 
 def packed_levels(builder: Any, vectors: list[Any]) -> Any:
     """Up to four vectors of integers, clipped to 0..255, as the bytes of each lane."""
-    word = INTS(None)
+    kind = vectors[0].type
+    word = kind(None)
     for byte, vector in enumerate(vectors):
-        word = builder.or_(word, builder.shl(_clipped_to_levels(builder, vector), INTS([8 * byte] * LANES)))
+        word = builder.or_(word, builder.shl(_clipped_to_levels(builder, vector), kind([8 * byte] * kind.count)))
     return word
 
 
@@ -208,11 +210,11 @@ def transpose(_: Any, square: Any, out: Any, at: Any, stride: Any, rows: Any, st
         if out.dtype == types.uint8:  # with four bytes to a lane, there is a quarter as much to move
             levels = [builder.fptosi(vector, INTS) for vector in vectors]
             spans = [slice(at, at + LANE_BYTES) for at in range(0, LANES, LANE_BYTES)]
-            words = interleaved(context, builder, [packed_levels(builder, levels[span]) for span in spans])
+            words = interleaved(builder, [packed_levels(builder, levels[span]) for span in spans])
             quarters = [shuffle(builder, word, word, list(range(LANES))[span]) for word in words for span in spans]
             vectors = [builder.bitcast(quarter, ir.VectorType(_BYTE, LANES)) for quarter in quarters]
         else:
-            vectors = interleaved(context, builder, vectors)
+            vectors = interleaved(builder, vectors)
         last = builder.sub(row_count, _I64(1))
         rows = [builder.select(builder.icmp_signed("<", _I64(row), last), _I64(row), last) for row in range(LANES)]
         with builder.if_else(is_streamed) as branches:
