@@ -4,13 +4,13 @@ Both cosine transforms are plain products of matrices, which in vectors cost les
 """
 
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from feedline.core.jit import helper, never_inline
+from feedline.core.jit import helper, inlined, never_inline
 from feedline.core.ragged import Array
-from feedline.core.vectors import LANES, multiply_add
+from feedline.core.vectors import LANES, cpu_has, multiply_add
 from feedline.media.codecs.bits import int64
 from feedline.media.codecs.mp3_granules import LINES, SHORT, SLOTS, SUBBANDS
 from feedline.media.codecs.mp3_tables import ALIASING, RESPONSE
@@ -20,6 +20,9 @@ from feedline.media.vectors import aligned, backwards_from, load, splat, store
 TAPS, SLOT_VALUES = 16, 2 * SUBBANDS
 #: What a channel keeps: the half of a block that overlaps the next, and then the slots of one granule and before it.
 STATE_VALUES = LINES + (TAPS + SLOTS) * SLOT_VALUES
+#: Six sums at once keep the multipliers busy: three, and three more that lie so far across and down from them.
+#: Three whole rows take fewer loads, but more registers than AVX2 has.
+_ACROSS, _DOWN = (LANES, 0) if cpu_has("avx512f") else (0, 3)
 
 
 class Filters(NamedTuple):
@@ -65,25 +68,30 @@ def filters() -> Filters:
 
 @helper
 def _multiply(left: Array, rows: int, columns: int, right: Array, out: Array) -> None:
-    """`out = left @ right`, where `right` has SUBBANDS columns. Three rows at once keep the multipliers busy."""
+    """`out = left @ right`, where `right` has SUBBANDS columns."""
     never_inline()
-    for row in range(0, rows, 3):
-        a = b = c = d = e = f = splat(np.float32(0))
-        for column in range(columns):
-            low, high = load(right, column * SUBBANDS), load(right, column * SUBBANDS + LANES)
-            weight = splat(left[np.uint64(row * columns + column)])
-            a, b = multiply_add(weight, low, a), multiply_add(weight, high, b)
-            weight = splat(left[np.uint64((row + 1) * columns + column)])
-            c, d = multiply_add(weight, low, c), multiply_add(weight, high, d)
-            weight = splat(left[np.uint64((row + 2) * columns + column)])
-            e, f = multiply_add(weight, low, e), multiply_add(weight, high, f)
-        at = row * SUBBANDS
-        store(out, at, a)
-        store(out, at + LANES, b)
-        store(out, at + 2 * LANES, c)
-        store(out, at + 3 * LANES, d)
-        store(out, at + 4 * LANES, e)
-        store(out, at + 5 * LANES, f)
+    for half in range(0, SUBBANDS, LANES + _ACROSS):
+        for row in range(0, rows, 3 + _DOWN):
+            a = b = c = d = e = f = splat(np.float32(0))
+            for column in range(columns):
+                at, start = column * SUBBANDS + half, row * columns + column
+                pair = load(right, at), load(right, at + _ACROSS)
+                a, b = _add_products(left, start, columns, pair, a, b)
+                c, d = _add_products(left, start + columns, columns, pair, c, d)
+                e, f = _add_products(left, start + 2 * columns, columns, pair, e, f)
+            at, other = row * SUBBANDS + half, (row + _DOWN) * SUBBANDS + half + _ACROSS
+            store(out, at, a)
+            store(out, other, b)
+            store(out, at + SUBBANDS, c)
+            store(out, other + SUBBANDS, d)
+            store(out, at + 2 * SUBBANDS, e)
+            store(out, other + 2 * SUBBANDS, f)
+
+
+@inlined
+def _add_products(left: Array, at: int, columns: int, pair: Any, one: Any, other: Any) -> Any:
+    weight, other_weight = splat(left[np.uint64(at)]), splat(left[np.uint64(at + _DOWN * columns)])
+    return multiply_add(weight, pair[0], one), multiply_add(other_weight, pair[1], other)
 
 
 @helper
