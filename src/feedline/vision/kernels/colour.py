@@ -234,6 +234,11 @@ def _sharpen(before: Array, stride: int, channels: int, factor: Any, white: Any,
 
 @helper
 def _posterize(pixels: Array, bits: Any, white: Any, out: Array) -> None:
+    if pixels.itemsize == 1:
+        kept = np.uint8(0xFF00 >> int(bits))
+        for item in range(len(pixels)):
+            out[item] = np.uint8(pixels[item]) & kept
+        return
     steps = _F(1 << int(bits))
     step = _F((LEVELS if white > 1 else 1) / steps)
     for item in range(len(pixels)):
