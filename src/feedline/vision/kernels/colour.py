@@ -235,7 +235,7 @@ def _sharpen(before: Array, stride: int, channels: int, factor: Any, white: Any,
 @helper
 def _posterize(pixels: Array, bits: Any, white: Any, out: Array) -> None:
     if pixels.itemsize == 1:
-        kept = np.uint8(0xFF00 >> int(bits))
+        kept = np.uint8(0xFF00 >> min(max(int(bits), 0), 8))
         for item in range(len(pixels)):
             out[item] = np.uint8(pixels[item]) & kept
         return
