@@ -8,7 +8,7 @@ import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -319,7 +319,11 @@ class Dataset:
         return Dataset(replace(recipe, selection=(*recipe.selection, samplers.subset_of(recipe, indices))))
 
     def split(
-        self, fractions: Sequence[float], seed: int = 0, stratify: str | None = None, group: str | None = None
+        self,
+        fractions: Sequence[float],
+        seed: int = 0,
+        stratify: str | None = None,
+        group: str | Literal[False] | None = None,
     ) -> list[Dataset]:
         """Random subsets that never overlap, and are the same for every epoch, rank and loader.
 
@@ -327,12 +331,15 @@ class Dataset:
             fractions: The share of each subset. They add up to 1.
             seed: Chooses the subsets.
             stratify: A column, each of whose values is split by the same fractions.
-            group: A column, none of whose values is in two subsets, such as a patient's or a speaker's id.
+            group: A column, none of whose values is in two subsets, such as a patient's or a speaker's id. Clips of
+                videos need one, or False to let the subsets share videos.
 
         Example:
             train, valid = ds.split([0.9, 0.1], stratify="label")
         """
         rules.check_split(self.recipe)
+        selection = self.recipe.selection + (videos.for_split(self.recipe) if group is None else ())
+        group = None if group is False else group
         if not (isinstance(stratify, str | None) and isinstance(group, str | None)):
             raise UsageError(
                 "stratify= and group= each take one column's name. To go by several, map them to one text first; "
@@ -340,7 +347,7 @@ class Dataset:
             )
         self._check_columns(*(name for name in (stratify, group) if name is not None))
         parts = samplers.parts_of(self.recipe, fractions, check_count("seed", seed, least=0), stratify, group)
-        return [self._with(selection=self.recipe.selection + part) for part in parts]
+        return [self._with(selection=selection + part) for part in parts]
 
     def filter(self, fn: Callable[..., Any], on: ColumnNames | None = None, *, thread_safe: bool = False) -> Dataset:
         """Keep the records for which `fn` is true. It runs once, when the length is first needed.

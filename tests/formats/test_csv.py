@@ -7,6 +7,8 @@ import pickle
 import zipfile
 from functools import partial
 
+import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 from hypothesis import given, settings
@@ -258,3 +260,12 @@ def test_a_blank_line_can_be_the_null_of_a_lone_column(tmp_path, end):
     content = end.join([b"", b"score", b"1", b"", b"", b"4", b"", b""])
     assert [row["score"] for row in rows(opened(tmp_path, content))] == [1, 4]
     assert [row["score"] for row in rows(opened(tmp_path, content, keep_empty_rows=True))] == [1, None, None, 4, None]
+
+
+@pytest.mark.parametrize("types", [{}, {"a": "float32"}])
+def test_a_stand_in_replaces_the_nan_that_numpy_writes(tmp_path, types):
+    np.savetxt(tmp_path / "a.csv", [[1.5, np.nan], [np.nan, 2]], delimiter=",", header="a,b", comments="")
+    (batch,) = fl.open(tmp_path / "a.csv", nulls={"a": -1}, types=types).batch(2)
+    assert batch["a"].tolist() == pd.read_csv(tmp_path / "a.csv")["a"].fillna(-1).tolist()
+    assert batch["a"].dtype == types.get("a", "float64")
+    assert np.isnan(batch["b"][0])

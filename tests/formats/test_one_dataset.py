@@ -1,5 +1,6 @@
 """A folder as users have it opens as one whole dataset, or says which parts it could mean."""
 
+import json
 import re
 
 import pandas as pd
@@ -45,6 +46,7 @@ def named(names, suffix):
         (f"snapshots/{'a' * 40}/rows snapshots/{'b' * 40}/rows", None),
         ("reviews reviews_clean", None),
         ("reviews_v1 reviews_v2", None),
+        ("reviews reviews_10k", None),
         ("2020 2021 all", None),
         ("train-v1.1 train-v2.0 dev-v1.1", "train"),
         ("wiki-2/train-0 wiki-2/test-0 wiki-103/train-1", "train"),
@@ -143,6 +145,32 @@ def test_a_small_file_does_not_hide_a_large_table(tmp_path):
     with pytest.raises(fl.UsageError, match=r"'scores\.parquet' and 'reviews\.csv'"):
         fl.open(tmp_path)
     assert len(fl.open(tmp_path, format="csv")) == 20_000
+
+
+def test_a_side_table_does_not_hide_the_training_table(tmp_path):
+    ids = write(tmp_path, "stores.parquet", "train.csv")
+    with pytest.raises(fl.UsageError, match=r"'stores\.parquet' and 'train\.csv'"):
+        fl.open(tmp_path)
+    assert values_of(fl.open(tmp_path, format="csv")) == ids["train.csv"]
+    ids = write(tmp_path / "listed", "train_0.parquet", "train.csv")
+    assert values_of(fl.open(tmp_path / "listed")) == ids["train_0.parquet"]
+
+
+@pytest.mark.parametrize("suffix", WRITERS)
+def test_only_the_jobs_that_databricks_committed_are_read(tmp_path, suffix):
+    old, new, more, failed = names = [f"part-00000-tid-{job}-f00d-1-c000.{suffix}" for job in range(4)]
+    ids = write(tmp_path, *names)
+    for job in range(4):
+        (tmp_path / f"_started_{job}").touch()
+    with pytest.raises(fl.DataError, match="unfinished"):
+        fl.open(tmp_path)
+    for job, (added, removed) in enumerate([(old, []), (new, [old]), (more, [])]):
+        (tmp_path / f"_committed_{job}").write_text(json.dumps({"added": [added], "removed": removed}))
+    assert values_of(fl.open(tmp_path)) == ids[new] + ids[more]
+    assert values_of(fl.open(f"{tmp_path}/*.{suffix}")) == ids[old] + ids[new] + ids[more] + ids[failed]
+    (tmp_path / "_committed_1").write_text('{"added": [')
+    with pytest.raises(fl.DataError, match="_committed_1 is damaged"):
+        fl.open(tmp_path)
 
 
 @pytest.mark.parametrize("suffix", WRITERS)

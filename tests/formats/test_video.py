@@ -155,6 +155,28 @@ def test_a_decoder_carries_nothing_from_one_video_to_the_next(tmp_path):
         assert np.array_equal(clip["video"], frames[clip["video_index"]][clip["first_frame"] :][:2])
 
 
+def test_a_split_keeps_each_video_in_one_part(tmp_path):
+    paths = [write_video(tmp_path / f"{seed}.mp4", 32, seed=seed) for seed in range(4)]
+    clips = fl.open(paths, sequence_length=8, origins=True)
+    overlapping = fl.open(paths[0], sequence_length=8, step=1)
+    for leaking in (clips, clips.cache(), fl.concat([clips]), overlapping, fl.open(paths)):
+        with pytest.raises(fl.UsageError, match="clips of one video in several parts"):
+            len(leaking.split([0.5, 0.5])[0])
+    parts = [values_of(part, "video_index") for part in clips.split([0.5, 0.5], group="video_index")]
+    assert sorted(sorted(part).count(video) for part in parts for video in range(4)) == [0] * 4 + [4] * 4
+
+
+def test_clips_are_split_as_any_records_where_that_is_asked_for_or_harmless(tmp_path):
+    paths = [write_video(tmp_path / f"{seed}.mp4", 32, seed=seed) for seed in range(4)]
+    for clips, group in [
+        (fl.open(paths, sequence_length=8), False),
+        (fl.open(paths, sequence_length=20), None),
+        (fl.open(paths[0], sequence_length=8), None),
+    ]:
+        plain = fl.from_arrays({"id": range(len(clips))}).split([0.5, 0.5])[0]
+        assert values_of(clips.with_index("id").split([0.5, 0.5], group=group)[0]) == values_of(plain)
+
+
 def test_remote_videos(tmp_path, s3):
     frames = [all_frames(write_video(tmp_path / name, 16)) for name in ("a/1.mp4", "b/2.ts")]
     (batch,) = fl.open(s3.upload(tmp_path), storage_options=s3.options).batch(2)

@@ -28,7 +28,8 @@ class Cached(Arrays):
     def __init__(self, recipe: Recipe, workers: Workers) -> None:
         self._recipe, self._workers = run_on(Recipe(recipe.source, recipe.selection, recipe.stages), workers), workers
         self.classes, self.metadata = recipe.source.classes, recipe.source.metadata
-        self.parts, self.traits = (RecipeSource(self._recipe),), recipe.source.traits & Trait.REPEATS
+        self.parts = (RecipeSource(self._recipe),)
+        self.traits = recipe.source.traits & (Trait.REPEATS | Trait.RELATED_CLIPS)
         self.has_paths = recipe.source.has_paths
 
     @lazy

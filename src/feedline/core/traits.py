@@ -21,6 +21,8 @@ class Trait(Flag):
     LOCALITY = auto()
     #: One record may appear at several positions.
     REPEATS = auto()
+    #: Records are clips that a random split would leak: from one of several videos, or sharing frames.
+    RELATED_CLIPS = auto()
     #: There is a `mix`, whose parts continue from one epoch into the next instead of restarting.
     MIX = auto()
     #: The user's Python code runs, so `processes=True` has something to move to its workers.

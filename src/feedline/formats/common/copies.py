@@ -9,7 +9,7 @@ from feedline.formats.common.splits import SPLITS, split_words
 from feedline.formats.common.suffixes import plain_stem, without_numbers
 
 _WORDS = "all|backup|bak|clean|cleaned|copy|debug|dedup|deduped|filtered|final|full|interim|mini|new|old|orig"
-_WORDS += r"|original|processed|preprocessed|raw|sample|small|subset|tiny|v[0-9]{1,2}(?:\.[0-9])?|\([0-9]\)"
+_WORDS += r"|original|processed|preprocessed|raw|sample|small|subset|tiny|v[0-9]{1,2}(?:\.[0-9])?|\([0-9]\)|[0-9]+[km]"
 _COPY_WORD = re.compile(rf"(?:^|[-_. ]+)(?:{_WORDS})(?![^-_. ])")
 #: These say what a file or folder is by themselves. The last two are a version and a size.
 _WHOLE_NAME = re.compile(

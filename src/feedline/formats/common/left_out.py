@@ -8,6 +8,7 @@ from pathlib import Path
 from feedline.core.errors import UsageError
 from feedline.formats.common.listing import Listing, listing
 from feedline.formats.common.nested_outputs import converted_folders, is_marked
+from feedline.formats.common.splits import split_words
 from feedline.formats.common.suffixes import TABLES, plain_stem, suffix_of, without_numbers
 from feedline.formats.files.kinds import kind_of
 
@@ -43,14 +44,16 @@ def first_further_down(own: list[Path], others: Mapping[Path, bool]) -> Path | N
 
 
 def check_no_rival_table(root: Path, own: list[Path], others: Mapping[Path, bool]) -> None:
-    """Raise for a table of another format that continues the numbered set `own`, or that dwarfs it."""
+    """Raise for a table of another format that continues the numbered set `own`, or is likelier to be the data."""
     kinds, stems = {suffix_of(path.name) for path in own}, {plain_stem(path.name) for path in own}
     numbered, suffixes = set(map(without_numbers, stems)) - stems, set(TABLES) - kinds
     tables = [path for path in others if suffix_of(path.name) in suffixes and plain_stem(path.name) not in stems]
     size = sum(path.stat().st_size for path in own) if tables and len(own) <= FEW_FILES else SMALL_BYTES
+    has_split = bool(tables) and any(split_words(str(path).removeprefix(str(root))) for path in own)
     for table in tables:
         is_outweighed = size < SMALL_BYTES and table.stat().st_size > OUTWEIGHING * size
-        if is_outweighed or without_numbers(plain_stem(table.name)) in numbered:
+        is_only_split = not has_split and table.parent == root and plain_stem(table.name) == "train"
+        if is_outweighed or is_only_split or without_numbers(plain_stem(table.name)) in numbered:
             raise UsageError(
                 f"{root} has both {own[0].name!r} and {table.name!r}, which are of two formats: choose one with "
                 "format=. To have both, open each so, and use fl.concat"

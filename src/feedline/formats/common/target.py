@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 
 from feedline.core.errors import DataError, UsageError, quoted
 from feedline.core.lazy import lazy
+from feedline.formats.common.commit_markers import committed
 from feedline.formats.common.copies import check_one_dataset
 from feedline.formats.common.left_out import check_no_rival_table, first_further_down, other_files
 from feedline.formats.common.listing import MAX_DEPTH, Listing, VirtualPath, listing
@@ -145,10 +146,11 @@ class Target:
         """The files of the split. Raises unless a folder's are one dataset, and the whole of it."""
         if not files:
             raise DataError(f"{self} holds no files of records")
-        own = self._of_one_hub_split(self.of_split(files))
+        current = committed(files) if self.is_folder else files
+        own = self._of_one_hub_split(self.of_split(current))
         check_sets(self.unnamed(own), is_converted)
         if self.is_folder:
-            check_one_dataset(self.path, [self._name_of(path) for path in own], self.split, len(own) < len(files))
+            check_one_dataset(self.path, [self._name_of(path) for path in own], self.split, len(own) < len(current))
             self._check_none_left_out(own, set(files))
         return own
 

@@ -40,7 +40,11 @@ class _CsvColumn(NamedTuple):
         array = cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()
         if self.has_empty_text:
             return to_strings(array, empty=self.stand_in)
-        return from_arrow.to_column(self.typed.filled(array), self.field)
+        values = from_arrow.to_column(self.typed.filled(array), self.field)
+        if self.stand_in is None or not isinstance(values, np.ndarray) or values.dtype.kind != "f":
+            return values
+        # NumPy and MATLAB write a missing value as "nan".
+        return np.where(np.isnan(values), values.dtype.type(self.stand_in), values)
 
 
 def _column(name: str, place: int, kinds: int, declared: Any, nulls: Mapping[str, Any]) -> _CsvColumn:

@@ -18,6 +18,7 @@ from feedline.core.ragged import Array, Ragged, offsets_of
 from feedline.core.random import digest
 from feedline.core.schema import Field, Schema
 from feedline.core.source import Picks, Source
+from feedline.core.traits import Trait
 from feedline.formats.files.source import Files
 from feedline.storage.remote.failures import MissingError, StoreError
 
@@ -90,6 +91,9 @@ class Clips(Source):
             raise UsageError(f"origins=True adds a column {min(taken)!r}, but the list has one: rename it there")
         if self.reads_at_once:
             self.fingerprint()
+        may_have_several = not self.reads_at_once or np.diff(self._bounds).max() > 1
+        if may_have_several and (videos.files.length > 1 or cut.step < cut.span):
+            self.traits = Trait.RELATED_CLIPS
 
     @lazy
     def _videos(self) -> Videos:
