@@ -63,3 +63,9 @@ def test_an_idx_with_a_number_of_any_length(tmp_path):
     fl.convert({"image": [b"a"], "label": [1]}, tmp_path, format="mxnet")
     next(tmp_path.glob("*.idx")).write_text("0\t" + "9" * 5000)
     assert list(fl.open(tmp_path, cache_dir=tmp_path / ".cache")) == [{"image": b"a", "label": 1}]
+
+
+def test_a_json_key_that_is_no_unicode(tmp_path):
+    (path := tmp_path / "a.jsonl").write_text(json.dumps({"id": 1, "\ud800": 2}))
+    with pytest.raises(fl.DataError, match="lone surrogate"):
+        fl.open(path)

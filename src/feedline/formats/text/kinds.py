@@ -12,7 +12,7 @@ from typing import Any
 import pyarrow as pa
 
 from feedline.core import from_arrow
-from feedline.core.errors import UsageError
+from feedline.core.errors import DataError, UsageError
 
 NULL, BOOL, INTEGER, FLOAT, TEXT, LIST, STRUCT = (1 << bit for bit in range(7))
 #: These come with INTEGER: one that is negative, or past what float64, int64 or both 64-bit types hold exactly.
@@ -73,4 +73,8 @@ def checked_nulls(nulls: object) -> Mapping[str, Any]:
 
 def typed_column(name: str, kind: Any, nulls: Mapping[str, Any]) -> from_arrow.ArrowColumn:
     """One column of an Arrow type, with its stand-in if `nulls` has one."""
-    return from_arrow.select(pa.schema([(name, kind)]), None, {name: nulls[name]} if name in nulls else None)[name]
+    try:
+        schema = pa.schema([(name, kind)])
+    except UnicodeEncodeError:
+        raise DataError(f"the key {name!r} has a lone surrogate, which no column's name may have") from None
+    return from_arrow.select(schema, None, {name: nulls[name]} if name in nulls else None)[name]
