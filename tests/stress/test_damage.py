@@ -69,3 +69,9 @@ def test_a_json_key_that_is_no_unicode(tmp_path):
     (path := tmp_path / "a.jsonl").write_text(json.dumps({"id": 1, "\ud800": 2}))
     with pytest.raises(fl.DataError, match="lone surrogate"):
         fl.open(path)
+
+
+def test_a_listed_path_that_is_no_unicode(tmp_path):
+    (path := tmp_path / "a.jsonl").write_text("\n".join(json.dumps({"audio_filepath": f"{s}.wav"}) for s in "a\ud800"))
+    with pytest.raises(fl.DataError, match=r"line 2.*is no file's name"):
+        fl.open(path)

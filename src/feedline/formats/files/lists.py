@@ -275,7 +275,12 @@ def _packed_paths(folder: Path, paths: Sequence[str], table: Rows, numbers: Sequ
                 paths[row] = within(folder, path)
             except DataError as error:
                 raise DataError(f"{table.where(numbers[row])}: {error}") from None
-    encoded = list(map(os.fsencode, paths))
+    try:
+        encoded = list(map(os.fsencode, paths))
+    except UnicodeEncodeError as error:
+        raise DataError(
+            f"{_describe_row(table, numbers, paths, paths.index(error.object))} is no file's name"
+        ) from None
     return b"".join(encoded), np.fromiter(map(len, encoded), np.int64, len(encoded))
 
 
