@@ -150,8 +150,9 @@ def test_a_named_pandas_index_is_a_column_however_it_is_stored(tmp_path, suffix)
     assert list(fl.open(tmp_path / "sliced.pq").schema) == ["x"]
 
 
-def test_an_int96_time_never_wraps_around(tmp_path):
-    times = {"near": datetime(1960, 1, 2, 3, 4, 5, 6), "far": datetime(9999, 12, 31)}
+@pytest.mark.parametrize("year", [1, 2400, 9999])
+def test_an_int96_time_never_wraps_around(tmp_path, year):
+    times = {"near": datetime(1960, 1, 2, 3, 4, 5, 6), "far": datetime(year, 12, 31)}
     table = pa.table({name: [time] for name, time in times.items()} | {"inner": [{"at": times["far"], "n": 1}]})
     parquet.write_table(table, tmp_path / "a.parquet", use_deprecated_int96_timestamps=True, store_schema=False)
     assert fl.open(tmp_path, columns=["near", "inner.n"])[0] == {"near": np.datetime64(times["near"]), "inner.n": 1}

@@ -1,7 +1,7 @@
 """Reads a Parquet file's footer, and decodes columns of its row groups."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -79,20 +79,28 @@ class Parquet(TableFormat):
 
             for leaf in np.flatnonzero(parsed.chunks[group, :, TYPE] == _INT96):
                 if _is_within(column := parsed.leaves[leaf][0], set(columns)):
-                    _check_fit_nanoseconds(path, read([column], "ms"), parsed.schema)
+                    _check_fit_nanoseconds(path, partial(read, [column]), parsed.schema)
             return read(columns)
 
 
-def _check_fit_nanoseconds(path: Path, times: Any, schema: Any) -> None:
+def _check_fit_nanoseconds(path: Path, read_in: Callable[[str], Any], schema: Any) -> None:
     """Arrow reads Spark's INT96 times as nanoseconds, and lets a date such as 9999-12-31 wrap around."""
-    name = times.column_names[0]
-    try:
-        as_type(times.column(0).combine_chunks(), schema.field(name).type)
-    except pa.ArrowInvalid:
+    (field,) = (wide := read_in("us")).schema
+    # Old versions of pyarrow wrote times before 1970 that read rightly only as nanoseconds. They are still whole
+    # microseconds, which a time that has wrapped around is not.
+    if not (_converts(wide, schema.field(field.name).type) or _converts(read_in("ns"), field.type)):
         raise UsageError(
-            f"{path} has an INT96 time in {name!r} outside the years 1677 to 2262: leave that out with columns=[...], "
-            "or write it with spark.sql.parquet.outputTimestampType=TIMESTAMP_MICROS"
-        ) from None
+            f"{path} has an INT96 time in {field.name!r} outside the years 1677 to 2262: leave that out with "
+            "columns=[...], or write it with spark.sql.parquet.outputTimestampType=TIMESTAMP_MICROS"
+        )
+
+
+def _converts(table: Any, kind: Any) -> bool:
+    try:
+        as_type(table.column(0).combine_chunks(), kind)
+    except pa.ArrowInvalid:
+        return False
+    return True
 
 
 def _is_within(column: FieldPath, columns: set[FieldPath]) -> bool:
