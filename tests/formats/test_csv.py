@@ -269,3 +269,9 @@ def test_a_stand_in_replaces_the_nan_that_numpy_writes(tmp_path, types):
     assert batch["a"].tolist() == pd.read_csv(tmp_path / "a.csv")["a"].fillna(-1).tolist()
     assert batch["a"].dtype == types.get("a", "float64")
     assert np.isnan(batch["b"][0])
+
+
+def test_a_stand_in_replaces_nan_in_a_list_of_files_too(tmp_path):
+    (tmp_path / "a.csv").write_text("path,label,age\na.jpg,0,1.5\nb.jpg,1,nan\nc.jpg,0,\n")
+    (batch,) = fl.open(tmp_path / "a.csv", format="image_list", columns=["age"], nulls={"age": -1}).batch(3)
+    assert batch["age"].tolist() == [1.5, -1, -1]

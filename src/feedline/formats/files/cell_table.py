@@ -17,7 +17,7 @@ from feedline.core.schema import Schema
 from feedline.core.source import Picks, Source, probe_indices
 from feedline.formats.files.plain_rows import Texts
 from feedline.formats.text.csv_scan import MISSING_WORDS, TRUE_WORDS, cell_kind
-from feedline.formats.text.kinds import MISSING, arrow_type, checked_nulls, typed_column
+from feedline.formats.text.kinds import MISSING, arrow_type, checked_nulls, filled_cells, typed_column
 
 
 class Cells:
@@ -40,7 +40,7 @@ class Cells:
             texts = pa.concat_arrays(self._chunks.pop(name))
             array = _typed(_unquoted(texts) if self._may_be_quoted else texts, name in nulls)
             column = typed_column(name, array.type, nulls)
-            arrays[name] = column.filled(array.cast(column.type))
+            arrays[name] = filled_cells(column, array.cast(column.type))
             schema[name] = column.field(has_nulls(arrays[name]))
         return _Table(arrays, schema)
 

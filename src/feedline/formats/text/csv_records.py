@@ -21,7 +21,15 @@ from feedline.formats.text import csv_scan
 from feedline.formats.text.csv_header import table_of
 from feedline.formats.text.csv_index import STRAY_QUOTE, Dialect, parse
 from feedline.formats.text.files import NOT_UTF8
-from feedline.formats.text.kinds import MISSING, NULL, arrow_type, checked_nulls, typed_column, with_stand_in
+from feedline.formats.text.kinds import (
+    MISSING,
+    NULL,
+    arrow_type,
+    checked_nulls,
+    filled_cells,
+    typed_column,
+    with_stand_in,
+)
 from feedline.formats.text.records import TextRecords
 from feedline.storage.cache.indexes import Index
 
@@ -40,11 +48,7 @@ class _CsvColumn(NamedTuple):
         array = cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()
         if self.has_empty_text:
             return to_strings(array, empty=self.stand_in)
-        values = from_arrow.to_column(self.typed.filled(array), self.field)
-        if self.stand_in is None or not isinstance(values, np.ndarray) or values.dtype.kind != "f":
-            return values
-        # NumPy and MATLAB write a missing value as "nan".
-        return np.where(np.isnan(values), values.dtype.type(self.stand_in), values)
+        return from_arrow.to_column(filled_cells(self.typed, array), self.field)
 
 
 def _column(name: str, place: int, kinds: int, declared: Any, nulls: Mapping[str, Any]) -> _CsvColumn:

@@ -78,3 +78,12 @@ def typed_column(name: str, kind: Any, nulls: Mapping[str, Any]) -> from_arrow.A
     except UnicodeEncodeError:
         raise DataError(f"the key {name!r} has a lone surrogate, which no column's name may have") from None
     return from_arrow.select(schema, None, {name: nulls[name]} if name in nulls else None)[name]
+
+
+def filled_cells(column: from_arrow.ArrowColumn, cells: Any) -> Any:
+    """With the stand-in for nulls, and also for "nan", which is how NumPy and MATLAB write a missing value."""
+    if column.stand_in is None or not pa.types.is_floating(cells.type):
+        return column.filled(cells)
+    from pyarrow import compute  # only now, since it is slow to load
+
+    return compute.if_else(cells.is_null(nan_is_null=True), column.stand_in, cells)
