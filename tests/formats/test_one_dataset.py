@@ -151,6 +151,8 @@ def test_a_side_table_does_not_hide_the_training_table(tmp_path):
     ids = write(tmp_path, "stores.parquet", "train.csv")
     with pytest.raises(fl.UsageError, match=r"'stores\.parquet' and 'train\.csv'"):
         fl.open(tmp_path)
+    with pytest.raises(fl.UsageError, match=r"such as 'stores\.parquet'.* give format="):
+        fl.open(tmp_path, split="train")
     assert values_of(fl.open(tmp_path, format="csv")) == ids["train.csv"]
     ids = write(tmp_path / "listed", "train_0.parquet", "train.csv")
     assert values_of(fl.open(tmp_path / "listed")) == ids["train_0.parquet"]

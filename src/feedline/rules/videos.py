@@ -56,7 +56,10 @@ def _for_files(move: Any) -> Any:
     """Only an operation that knows nothing of the records can be kept as it is."""
     if isinstance(move, Keep) and isinstance(move.find, partial) and move.find.func is passing_indices:
         return Keep(partial(passing_indices, _of_files(*move.find.args)))
-    if isinstance(move, Shuffle | Repeat | RepeatEach | Slice | Share | Batch | BatchByLength | None):
+    if isinstance(move, Shuffle | Repeat | RepeatEach | Share | Batch | BatchByLength | None):
+        return move
+    # The count for `skip` often comes from `len`, which is in clips.
+    if isinstance(move, Slice) and not move.start:
         return move
     raise UsageError(
         "these records were chosen among the videos' clips, but DecodeVideo takes whole videos: "

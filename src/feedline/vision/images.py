@@ -150,7 +150,9 @@ def as_arrays(column: Column) -> Array | list[Array]:
     if isinstance(column, np.ndarray):
         return column
     if isinstance(column, Blobs) or isinstance(column[0], bytes):
-        raise UsageError("this column holds encoded bytes: put Decode() before the other image ops")
+        raise UsageError(
+            "this column holds encoded bytes: put Decode() before the other image ops, or for videos DecodeVideo"
+        )
     return [np.asarray(_in_colour(image) if has_palette(image) else image) for image in column]
 
 

@@ -197,7 +197,10 @@ class Target:
         else:  # "train_val" counts only where there is no "train"
             fits = [own == {wanted} if alike else wanted in own for own in splits]
         if not any(fits):
-            raise UsageError(f"{self} has no split {self.split!r}" + (f", only {quoted(present)}" if present else ""))
+            hint = f", only {quoted(present)}" if present else ""
+            if files and self.is_folder and self.is_detected and not present:
+                hint = f" among files such as {names[0]!r}. For files of another format, give format="
+            raise UsageError(f"{self} has no split {self.split!r}{hint}")
         # YouTube-8M has "trainAb.tfrecord" beside "train0a.tfrecord", and nothing tells that from "trainer.tfrecord".
         lengths = set(map(len, compress(names, fits))) if wanted else set()
         for path, name, own in zip(files, names, words, strict=True):
